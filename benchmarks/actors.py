@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from unidist.config import load_config
-from unidist.labelspace.bootstrap import resample_costs
-from unidist.labelspace.precision_cost import PrecisionCost
-from unidist.labelspace.screening import screen
-from unidist.labelspace.search import search
+from unidist.labelspace.costs.bootstrap import resample_costs
+from unidist.labelspace.costs.map_cost import MapCost
+from unidist.labelspace.costs.screening import screen
+from unidist.labelspace.solve.search import search
 from unidist.parallel import map_in_threads
 from unidist.pipeline.costs import source_of
 from unidist.pipeline.run import reading
@@ -20,12 +20,12 @@ from unidist.storage import locate
 TAU, LIMIT, RESAMPLES = 0.2, 2000, 100
 
 
-def work(trial, mapper, pairs_kept=None):
-    evidence = screen(trial, mapper)
-    pairs = evidence.pairs(trial.labels, TAU)[:pairs_kept]
-    costs = search(trial.labels, pairs, PrecisionCost(trial, mapper), LIMIT).costs
-    resampled = resample_costs(trial, list(costs)[::5], pairs, TAU, RESAMPLES, mapper)
-    return evidence.precision, np.array(list(costs.values())), resampled
+def work(scorer, mapper, pairs_kept=None):
+    evidence = screen(scorer, mapper)
+    pairs = evidence.pairs(scorer.labels, TAU)[:pairs_kept]
+    costs = search(scorer.labels, pairs, MapCost(scorer, mapper), LIMIT).costs
+    resampled = resample_costs(scorer, list(costs)[::5], pairs, TAU, RESAMPLES, mapper)
+    return evidence.ap, np.array(list(costs.values())), resampled
 
 
 def timed(function, *arguments):
@@ -36,16 +36,16 @@ def timed(function, *arguments):
 def compare_actors(config: Path) -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # The actors inherit these.
     with tempfile.TemporaryDirectory() as output, reading(load_config(locate(config), [f"output={output}"])) as run:
-        trial = source_of(run).union
-        work(trial, map_in_threads, 10)
-        expected, seconds_here = timed(work, trial, map_in_threads)
+        scorer = source_of(run).union
+        work(scorer, map_in_threads, 10)
+        expected, seconds_here = timed(work, scorer, map_in_threads)
         print(f"in this process: {seconds_here:.1f} s")
         seconds = {}
         for count in (2, 1):
             mapper = run.cluster.actors(count)
             _, start_up = timed(lambda mapper=mapper: list(mapper(max, 0, range(8))))
-            work(trial, mapper, 10)
-            results, seconds[count] = timed(work, trial, mapper)
+            work(scorer, mapper, 10)
+            results, seconds[count] = timed(work, scorer, mapper)
             same = all(np.array_equal(*pair, equal_nan=True) for pair in zip(results, expected, strict=True))
             started_up = "Ray and the actors" if count == 2 else "the actor"
             print(f"actors={count}: {seconds[count]:.1f} s, identical: {same}; starting {started_up}: {start_up:.1f} s")

@@ -12,11 +12,11 @@ import pyarrow as pa
 from benchmarks.planted import World, draw_objects, label_ids, near, random_boxes
 from unidist.data.labels import Label
 from unidist.data.table import Annotations, Boxes, Images
-from unidist.labelspace.learn import learn_label_space
-from unidist.labelspace.merged import Mean
-from unidist.labelspace.precision_cost import PrecisionCost
-from unidist.labelspace.search import candidates, search
-from unidist.labelspace.trial import Trial
+from unidist.labelspace.costs.map_cost import MapCost
+from unidist.labelspace.costs.merged import Mean
+from unidist.labelspace.costs.scorer import MergeScorer
+from unidist.labelspace.solve.learn import learn_label_space
+from unidist.labelspace.solve.search import candidates, search
 from unidist.parallel import map_in_threads
 from unidist.scoring.truth import index_truth
 from unidist.storage import locate
@@ -71,11 +71,11 @@ def time_mean_rule(world: World) -> None:
         stored += sum(array.nbytes for array in arrays.values())
         detectors[dataset] = Mean.of([arrays], components, 0.05)
 
-    trial = Trial(labels, truths, detectors)
+    scorer = MergeScorer(labels, truths, detectors)
     pairs = [(first, second) for members in components for first in members for second in members if first < second]
-    PrecisionCost(trial, map_in_threads)(pairs[:1])  # compiles
+    MapCost(scorer, map_in_threads)(pairs[:1])  # compiles
     start = time.perf_counter()
-    tried = search(labels, pairs, PrecisionCost(trial, map_in_threads), 2000)
+    tried = search(labels, pairs, MapCost(scorer, map_in_threads), 2000)
     seconds, images = time.perf_counter() - start, sum(world.images.values())
     classes = learn_label_space(labels, candidates(tried, 0.2), 0.1, "none").classes
     found = {frozenset((member.dataset, int(member.id)) for member in own.members) for own in classes}

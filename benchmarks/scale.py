@@ -19,16 +19,16 @@ import numpy as np
 import torch
 
 from benchmarks import reading, throughput
+from unidist.data.checks.duplicates import settle_duplicates
+from unidist.data.checks.problems import Problems
 from unidist.data.dataset import ReadOptions, read_datasets
-from unidist.data.duplicates import settle_duplicates
-from unidist.data.problems import Problems
 from unidist.data.settings import DatasetConfig
-from unidist.detector.checkpoints import Checkpoints
-from unidist.detector.examples import Examples, Loading, TrainingSet
-from unidist.detector.model import Detector
-from unidist.detector.settings import TrainConfig
-from unidist.detector.state import State
+from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.storage import locate, s3
+from unidist.training.checkpoints import Checkpoints
+from unidist.training.examples import ExampleLoader, Loading, TrainingSet
+from unidist.training.settings import TrainConfig
+from unidist.training.state import State
 
 CLASSES, VALIDATION_IMAGES = 945, 70_000
 
@@ -56,7 +56,7 @@ def driver(folder: Path) -> None:
     with timed("looking for duplicates"):
         split = settle_duplicates(splits, "warn", {"set": {"val": Problems(split.source)}})["set", "train"]
     with timed("fingerprints"):
-        split.boxes_digest(), split.pictures_digest()
+        split.boxes_digest(), split.images_digest()
     with timed("sorting for the workers"):
         own = TrainingSet.of(split, range(reading.CLASSES), class_aware=True)
     columns = [
@@ -70,7 +70,7 @@ def driver(folder: Path) -> None:
 
 def checkpoint(prefix: str) -> None:
     recipe = TrainConfig(preset="full", schedule="8x", backbone="resnet50").recipe(on_gpu=True, images=1)
-    state = State(Detector(recipe.architecture, CLASSES), recipe, 3)
+    state = State(CascadeRCNN(recipe.architecture, CLASSES), recipe, 3)
     with timed("a checkpoint's stall"):
         tensors = state.tensors()
     with timed(f"writing its {sum(own.nbytes for own in tensors.values()) / 1e6:.0f} MB, beside the training"):
@@ -86,10 +86,10 @@ def requests(prefix: str) -> None:
             (locate(prefix) / "data" / file.name).write(file.read_bytes())
         counts.clear()
         job = throughput.make_job(f"{prefix}/data", 8, scratch)
-        print(f"checking {throughput.IMAGES} pictures: {dict(counts)}")
+        print(f"checking {throughput.IMAGES} images: {dict(counts)}")
         for title, room in (("without a cache", 0), ("with room for all", 10**9)):
             counts.clear()
-            examples = Examples(job.sets, job.classes, job.recipe, Loading(cache_bytes=room))
+            examples = ExampleLoader(job.sets, job.classes, job.recipe, Loading(cache_bytes=room))
             drawn = sum(1 for _ in examples.stream((step, slot) for step in range(125) for slot in range(8)))
             print(f"drawing {drawn} of them {title}: {dict(counts)}")
     counts.clear()

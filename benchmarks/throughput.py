@@ -2,7 +2,7 @@
 
 python -m benchmarks.throughput FOLDER [s3://bucket/prefix]
 
-Each process has one core. The pictures have COCO's usual sizes. With a prefix, ours also reads them from there.
+Each process has one core. The images have COCO's usual sizes. With a prefix, ours also reads them from there.
 The two loops take turns, step by step: on a shared machine, the speed drifts by more than they differ.
 """
 
@@ -28,12 +28,12 @@ from torch import distributed, multiprocessing
 from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.settings import DatasetConfig
 from unidist.demo.scenes import SIDE, THINGS, draw_scene
-from unidist.detector.examples import Examples, Loading, TrainingSet
-from unidist.detector.model import LOSSES, Detector, Example
-from unidist.detector.settings import TrainConfig
-from unidist.detector.state import State
-from unidist.detector.training import TrainingJob, train
+from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN, Example
 from unidist.storage import locate
+from unidist.training.examples import ExampleLoader, Loading, TrainingSet
+from unidist.training.loop import TrainingJob, train
+from unidist.training.settings import TrainConfig
+from unidist.training.state import State
 
 SIZES, SHARES = [(640, 480), (640, 427), (480, 640), (427, 640), (612, 612)], [0.4, 0.3, 0.12, 0.13, 0.05]
 IMAGES, WARM_UP_STEPS, TIMED_IMAGES = 400, 2, 80
@@ -70,7 +70,7 @@ class ForDetectron2(torch.nn.Module):
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__()
-        self.model = Detector(job.recipe.architecture, job.classes, pretrained=True)
+        self.model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=True)
         self.rules = job.sets[0].rules(job.classes, job.recipe)
 
     def forward(self, records: list[dict]) -> dict:
@@ -103,7 +103,7 @@ def work(rank: int, folder: str, source: str, processes: int, batch: int, scratc
         distributed.init_process_group("gloo", f"file://{scratch}/meeting", rank=rank, world_size=processes)
     job = make_job(source, batch, scratch)
     theirs, marks, waits = peer(job, folder), [], []
-    update, awaited = State.update, Examples._awaited
+    update, awaited = State.update, ExampleLoader._awaited
 
     def update_and_take_turns(*arguments):
         result = update(*arguments)
@@ -120,7 +120,10 @@ def work(rank: int, folder: str, source: str, processes: int, batch: int, scratc
         waits.append(time.perf_counter() - start)
         return example
 
-    with mock.patch.object(State, "update", update_and_take_turns), mock.patch.object(Examples, "_awaited", timed_wait):
+    with (
+        mock.patch.object(State, "update", update_and_take_turns),
+        mock.patch.object(ExampleLoader, "_awaited", timed_wait),
+    ):
         train(job, "cpu", lambda *_: None)
     own, other = np.diff(marks[2 * WARM_UP_STEPS - 1 :]).reshape(-1, 2).sum(axis=0)
     if rank == 0:

@@ -10,14 +10,14 @@ import sys
 
 import numpy as np
 
-from unidist.config import load_sweep_config
 from unidist.distributed.cluster import Cluster
-from unidist.pipeline.uml.experiments import gather_material
 from unidist.storage import locate
 from unidist.uml import UML
+from unidist.uml.config import load_sweep_config
 from unidist.uml.experiments import Plan, make_fold, usable_fits
 from unidist.uml.methods import METHODS, grid
 from unidist.uml.selection import Classifier, best, choose, towards_identity
+from unidist.uml.stages.experiments import gather_material
 
 SIZE, SEEDS, AVERAGED = 20, 3, 3
 

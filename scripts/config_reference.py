@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from unidist.config import Config, SweepConfig
+from unidist.config import Config
+from unidist.uml.config import SweepConfig
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
 MARK = "<!-- The rest is written by scripts/config_reference.py. -->\n"

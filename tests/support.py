@@ -148,7 +148,7 @@ def kinds(problems):
 
 
 def write_shapes(folder, images, seed, kinds, *, masks=True):
-    """A COCO split of the demo's pictures, labelling `kinds` (kind: name). Masks are ovals."""
+    """A COCO split of the demo's images, labelling `kinds` (kind: name). Masks are ovals."""
     random, boxes, names = np.random.default_rng(seed), [], list(dict.fromkeys(kinds.values()))
     folder.mkdir(parents=True, exist_ok=True)
     for image in range(1, images + 1):

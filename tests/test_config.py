@@ -3,9 +3,10 @@ import re
 import pytest
 
 from tests.support import ROOT, write
-from unidist.config import config_bytes, load_config, load_sweep_config
+from unidist.config import config_bytes, load_config
 from unidist.errors import InputError
 from unidist.storage import locate
+from unidist.uml.config import load_sweep_config
 
 MINIMAL = "datasets:\n  a:\n    val: {annotations: a/val.json}\n"
 
@@ -46,7 +47,7 @@ def test_overrides_take_their_settings_types(tmp_path):
     )
     config = load(tmp_path, MINIMAL + "train: {batch: 4}\n", *overrides)
     assert (config.train.steps, config.train.gpu, config.train.preset, config.train.batch) == (7, False, "tiny", None)
-    assert (config.unify.reward, config.unify.tau) == (0.01, 0.2)
+    assert (config.unify.lambda_, config.unify.tau) == (0.01, 0.2)
 
 
 def test_names_stay_text(tmp_path):
@@ -99,7 +100,7 @@ def test_a_resolved_config_reads_back_the_same(tmp_path):
 def test_a_decimal_comma_is_read_unless_it_could_mark_thousands(tmp_path):
     text = "datasets:\n  a:\n    train: {annotations: a}\n    val:\n      holdout: 0,25\nunify:\n  lambda: "
     config = load(tmp_path, text + "0,125")
-    assert (config.datasets["a"].val.holdout, config.unify.reward) == (0.25, 0.125)
+    assert (config.datasets["a"].val.holdout, config.unify.lambda_) == (0.25, 0.125)
     with pytest.raises(InputError, match=r"unify\.lambda: .* is '1,000'"):
         load(tmp_path, text + "1,000")
 

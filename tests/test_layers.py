@@ -5,10 +5,22 @@ import pytest
 from tests.support import ROOT, run_unidist, write
 
 LAYERS = [
-    *("__main__", "cli", "api", "pipeline", "demo", "config", "distributed", "report", "detector", "labelspace", "uml"),
-    *("scoring", "data", "storage", "parallel", "console", "__init__", "errors"),
+    *("__main__", "cli", "commands", "api", "uml", "pipeline", "demo", "config", "distributed", "report", "training"),
+    *(
+        "models",
+        "labelspace",
+        "scoring",
+        "data",
+        "state",
+        "parsing",
+        "storage",
+        "parallel",
+        "console",
+        "errors",
+        "version",
+    ),
 ]
-SOLE_IMPORTERS = {"ray": "distributed", "detectron2": "detector", "boto3": "storage", "ortools": "labelspace"}
+SOLE_IMPORTERS = {"ray": "distributed", "detectron2": "models", "boto3": "storage", "ortools": "labelspace"}
 HEAVY = ("torch", "detectron2", "timm", "ray", "numba")
 
 
@@ -25,7 +37,7 @@ def imports():
 def test_imports_point_down():
     for file, layer, (package, *inside) in imports():
         if package == "unidist" and layer != "__init__":  # That one only names the public interface.
-            assert LAYERS.index(inside[0] if inside else "__init__") >= LAYERS.index(layer), file
+            assert LAYERS.index(inside[0]) >= LAYERS.index(layer), file
 
 
 def test_each_framework_has_one_importer():

@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from unidist.errors import InputError, UnidistError
+from unidist.version import __version__
 
 if TYPE_CHECKING:
     from unidist.api import Result, check, run, score, unify
-    from unidist.data.problems import Problem
+    from unidist.data.checks.problems import Problem
     from unidist.labelspace.space import LabelSpace
     from unidist.pipeline.detect import Detection, Detector
 
-__version__ = "0.1.0"
 __all__ = [
     "Detection",
     "Detector",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from unidist.config import Config, load_config
-from unidist.data.problems import KEPT_PER_KIND, Problem
+from unidist.data.checks.problems import KEPT_PER_KIND, Problem
 from unidist.data.table import Protocol
 from unidist.errors import InputError
 from unidist.labelspace import space as space_file

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from unidist import __version__
 from unidist.console import log, printable, show_logs
 from unidist.errors import InputError, UnidistError
 from unidist.labelspace import LAMBDA
 from unidist.storage import locate
+from unidist.version import __version__
 
 if TYPE_CHECKING:
-    from unidist.config import Config, SweepConfig
+    from unidist.config import Config
+    from unidist.uml.config import SweepConfig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -52,7 +53,7 @@ def _load(config: str, overrides: list[str] | None) -> "Config":
 
 
 def _load_sweep(config: str, overrides: list[str] | None) -> "SweepConfig":
-    from unidist.config import load_sweep_config
+    from unidist.uml.config import load_sweep_config
 
     return load_sweep_config(locate(config), overrides or ())
 
@@ -69,7 +70,7 @@ def _top(version: Annotated[bool, typer.Option("--version", help="Print the vers
 def demo(
     overrides: Overrides = None,
     output: Annotated[str, typer.Option(help="Where the data and the results go.")] = "runs/demo",
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the pictures and the training.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the images and the training.")] = 0,
 ) -> None:
     """Run the whole job on generated data."""
     from unidist.pipeline.demo import run_demo
@@ -78,8 +79,8 @@ def demo(
     found = run_demo(locate(output), seed, overrides or ())
     print_run(locate(output))
     if not found:
-        raise UnidistError("This is not the label space that was planted in the pictures.")
-    print("This is the label space that was planted in the pictures.")
+        raise UnidistError("This is not the label space that was planted in the images.")
+    print("This is the label space that was planted in the images.")
 
 
 @app.command(epilog="Example: unidist init orchard/ market/ --output farm.yaml")
@@ -108,7 +109,7 @@ def run(config: ConfigFile, overrides: Overrides = None) -> None:
 @app.command(epilog="Example: unidist check farm.yaml --json")
 def check(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read the data sets, and list what is wrong with them."""
-    from unidist.data.problems import KEPT_PER_KIND, SHOWN_PER_KIND
+    from unidist.data.checks.problems import KEPT_PER_KIND, SHOWN_PER_KIND
     from unidist.pipeline.steps import check_step
     from unidist.report.terminal import print_check
 
@@ -157,7 +158,7 @@ def unify(config: ConfigFile, overrides: Overrides = None) -> None:
 def solve(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Holds labels.csv and merge_costs.csv.")],
     output: Annotated[str, typer.Option(help="The folder for label_space.json.")],
-    reward: Annotated[float, typer.Option("--lambda", help="What one class fewer is worth.")] = LAMBDA,
+    lambda_: Annotated[float, typer.Option("--lambda", help="What one class fewer is worth.")] = LAMBDA,
     weighting: Annotated[
         Literal["none", "size"], typer.Option(help="`size` multiplies a cost by its group's size.")
     ] = "none",
@@ -166,7 +167,7 @@ def solve(
     from unidist.pipeline.solve import solve_tables
     from unidist.report.terminal import print_label_space
 
-    print_label_space(solve_tables(locate(folder), locate(output), reward, weighting), locate(output))
+    print_label_space(solve_tables(locate(folder), locate(output), lambda_, weighting), locate(output))
 
 
 @app.command(epilog="Example: unidist score instances_val2017.json results.json --masks")
@@ -177,7 +178,7 @@ def score(
         Literal["coco", "openimages", "lvis"] | None, typer.Option(help="Whose rules. The default follows the format.")
     ] = None,
     masks: Annotated[bool, typer.Option("--masks", help="Compare masks, not boxes.")] = False,
-    images: Annotated[str | None, typer.Option(help="The pictures, where boxes are fractions of their size.")] = None,
+    images: Annotated[str | None, typer.Option(help="The images, where boxes are fractions of their size.")] = None,
     image_labels: Annotated[str | None, typer.Option(help="Open Images' image-level labels.")] = None,
     hierarchy: Annotated[str | None, typer.Option(help="A class hierarchy in Open Images' format.")] = None,
     names: Annotated[
@@ -236,15 +237,15 @@ def status(
 @app.command(epilog="Example: unidist detect runs/farm photos/ --output drawn --format pictures")
 def detect(
     source: Annotated[str, typer.Argument(metavar="RUN", help="A run's output, or a model's folder.")],
-    images: Annotated[str, typer.Argument(help="A picture, a folder or an S3 prefix.")],
-    output: Annotated[str | None, typer.Option(help="A file, or for pictures a folder. Default: detections.*")] = None,
+    images: Annotated[str, typer.Argument(help="An image, a folder or an S3 prefix.")],
+    output: Annotated[str | None, typer.Option(help="A file, or for images a folder. Default: detections.*")] = None,
     form: Annotated[Literal["coco", "openimages", "pictures"], typer.Option("--format")] = "coco",
     dataset: Annotated[str | None, typer.Option(help="Answer in this data set's own labels.")] = None,
     threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The score to pass: 0.5 for pictures, else 0.0001.")
+        float | None, typer.Option(min=0, max=1, help="The score to pass: 0.5 for images, else 0.0001.")
     ] = None,
 ) -> None:
-    """Run a finished model on new pictures."""
+    """Run a finished model on new images."""
     from unidist.pipeline.detect import Detector
     from unidist.pipeline.detect_files import detect_files
 
@@ -252,7 +253,7 @@ def detect(
         output or {"coco": "detections.json", "openimages": "detections.csv", "pictures": "detections"}[form]
     )
     count = detect_files(Detector(source, dataset), locate(images), target, form, threshold)
-    print(f"The detections on {count} pictures are in {target}")
+    print(f"The detections on {count} images are in {target}")
 
 
 @app.command(epilog="Example: unidist explain farm.yaml orchard:pear market:pear")
@@ -287,7 +288,7 @@ def expand(
 def compare(first: SpaceFile, second: SpaceFile, as_json: AsJson = False) -> None:
     """Show how two label spaces differ."""
     from unidist.labelspace.compare import compare
-    from unidist.labelspace.foreign import read_any_label_space
+    from unidist.labelspace.formats.foreign import read_any_label_space
     from unidist.report.terminal import print_comparison
 
     spaces = (read_any_label_space(locate(file)) for file in (first, second))
@@ -324,9 +325,9 @@ def export(
 
 @uml.command(epilog="Example: unidist uml fetch office.yaml web.contact=you@example.org")
 def fetch(config: ConfigFile, overrides: Overrides = None) -> None:
-    """Search the web for pictures of each class, to validate on."""
-    from unidist.pipeline.uml.fetch import fetch_web_images
-    from unidist.report.uml import print_harvest
+    """Search the web for images of each class, to validate on."""
+    from unidist.uml.report.terminal import print_harvest
+    from unidist.uml.stages.fetch import fetch_web_images
 
     print_harvest(*fetch_web_images(_load_sweep(config, overrides)))
 
@@ -334,8 +335,8 @@ def fetch(config: ConfigFile, overrides: Overrides = None) -> None:
 @uml.command(epilog="Example: unidist uml sweep office.yaml search.method=optuna")
 def sweep(config: ConfigFile, overrides: Overrides = None) -> None:
     """Search UML's settings, and keep the metric that validates best, UML's or a baseline's."""
-    from unidist.pipeline.uml.sweep import sweep
-    from unidist.report.uml import print_findings
+    from unidist.uml.report.terminal import print_findings
+    from unidist.uml.stages.sweep import sweep
 
     settings = _load_sweep(config, overrides)
     print_findings(sweep(settings), settings.output)
@@ -344,11 +345,11 @@ def sweep(config: ConfigFile, overrides: Overrides = None) -> None:
 @uml.command(epilog="Example: unidist uml classify runs/office photos/ > classes.csv")
 def classify(
     source: Annotated[str, typer.Argument(metavar="SWEEP", help="The output of a finished sweep.")],
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Pictures, .npz or .mat files, or folders.")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Images, .npz or .mat files, or folders.")],
 ) -> None:
-    """Classify new pictures or features, and print CSV."""
-    from unidist.pipeline.uml.classify import classify
-    from unidist.report.uml import print_classes
+    """Classify new images or features, and print CSV."""
+    from unidist.uml.report.terminal import print_classes
+    from unidist.uml.stages.classify import classify
 
     print_classes(classify(locate(source), [locate(given) for given in inputs]))
 
@@ -356,8 +357,8 @@ def classify(
 @uml.command(epilog="Example: unidist uml experiments office.yaml experiments.sizes=[10,20]")
 def experiments(config: ConfigFile, overrides: Overrides = None) -> None:
     """Repeat the paper's experiments on the config's examples, with plots."""
-    from unidist.pipeline.uml.experiments import run_experiments
-    from unidist.report.uml import print_experiments
+    from unidist.uml.report.terminal import print_experiments
+    from unidist.uml.stages.experiments import run_experiments
 
     settings = _load_sweep(config, overrides)
     print_experiments(run_experiments(settings), settings.output)

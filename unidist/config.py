@@ -6,18 +6,17 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from unidist.data.settings import DataConfig, DatasetConfig, Duplicates, UnseenConfig
-from unidist.detector.settings import TrainConfig
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import InputError, suggest
 from unidist.labelspace.settings import UnifyConfig
+from unidist.parsing.settings import LocationSetting, Names, Settings, Typed
+from unidist.parsing.text import parse_yaml, read_text
 from unidist.storage import Location, locate
-from unidist.storage.settings import LocationSetting, Names, Settings, Typed
-from unidist.storage.text import parse_yaml, read_text
-from unidist.uml.settings import ExamplesConfig, ExperimentsConfig, FeaturesConfig, SearchConfig, WebConfig
+from unidist.training.settings import TrainConfig
 
 FORMAT = 1
 FILE = "resolved_config.yaml"  # in a run's output
@@ -31,6 +30,10 @@ class JobConfig(Settings):
     """Where results go: a folder or s3://bucket/prefix. The default is runs/ and the config's name."""
     root: LocationSetting
     """Where relative inputs start: the config's folder unless set."""
+    identify_images: Literal["size", "content"] = "size"
+    """How a changed image is noticed. `content` also notices one of equal name and size, but reads all images in
+    every command.
+    """
     cluster: ClusterConfig = ClusterConfig()
     """For a job that is submitted to a cluster."""
 
@@ -43,7 +46,7 @@ class Config(JobConfig):
     unseen: dict[str, UnseenConfig] = Field(default_factory=dict)
     """Data sets that are only scored, by mEAP."""
     duplicates: Duplicates = "warn"
-    """`drop` keeps out of training any picture that is also in a `val` or `test` split."""
+    """`drop` keeps out of training any image that is also in a `val` or `test` split."""
     parents: dict[str, Names] = Field(default_factory=dict)
     """Each label's parents, all as `dataset:name`. They may be of another data set."""
     only: str | None = None
@@ -94,7 +97,7 @@ class Config(JobConfig):
 
     @property
     def read_by_workers(self) -> list[Location]:
-        """Annotations stand for the pictures that their layout implies."""
+        """Annotations stand for the images that their layout implies."""
         splits = (split for own in (*self.datasets.values(), *self.unseen.values()) for split in own.splits.values())
         return [
             own for own in (*(split.images or split.annotations for split in splits), self.train.weights_file) if own
@@ -103,39 +106,6 @@ class Config(JobConfig):
     @property
     def has_predictions(self) -> bool:
         return any(dataset.predictions for dataset in self.datasets.values())
-
-
-class SweepConfig(JobConfig):
-    """The metric-learning job."""
-
-    examples: ExamplesConfig
-    unseen: Names = ()
-    """Domains that a sweep only tests on."""
-    validation: Literal["web", "seen"] = "web"
-    """What chooses the metric: web images, or held-out examples of the training domains."""
-    web: WebConfig = WebConfig()
-    features: FeaturesConfig = FeaturesConfig()
-    search: SearchConfig = SearchConfig()
-    experiments: ExperimentsConfig = ExperimentsConfig()
-    seed: NonNegativeInt = Field(0, lt=2**32)
-    """Seeds the splits, Optuna, and the choice among web images."""
-    workers: Literal["auto"] | PositiveInt = "auto"
-    """Processes that compute features and run trials. `auto` takes every CPU, or for features every GPU."""
-
-    @property
-    def read_by_workers(self) -> list[Location]:
-        return [own for own in (self.examples.pictures, self.web.pictures, self.features.weights) if own]
-
-    @property
-    def not_examples(self) -> list[Location]:
-        """What may lie in the examples' folder without being an example."""
-        return [own for own in (self.output, self.web.pictures, self.web.features) if own is not None]
-
-    @model_validator(mode="after")
-    def _web_is_not_tested_on(self) -> Self:
-        if self.web.domain in self.unseen:
-            raise ValueError(f"unseen: '{self.web.domain}' stands in for the web, so it cannot also test")
-        return self
 
 
 Job = TypeVar("Job", bound=JobConfig)
@@ -148,15 +118,11 @@ def config_bytes(config: Config) -> bytes:
 
 
 def load_config(file: Location, overrides: Sequence[str] = ()) -> Config:
-    config = _load(file, overrides, Config)
+    config = load_job(file, overrides, Config)
     return config if config.only is None else config._alone(config.only)
 
 
-def load_sweep_config(file: Location, overrides: Sequence[str] = ()) -> SweepConfig:
-    return _load(file, overrides, SweepConfig)
-
-
-def _load(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
+def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
     """Read a config, and apply `dotted.key=value` overrides. All paths in the result are absolute."""
     needed = "datasets" if job is Config else "examples"
     values = _with_bases(file, needed, ())

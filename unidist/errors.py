@@ -1,4 +1,4 @@
-"""The errors that users see. Each holds only its message, so it survives the trip from a worker."""
+"""The errors that users see. They hold only text, so that they survive the trip from a worker."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,21 @@ class UnidistError(Exception):
 
 class InputError(UnidistError):
     """A file, setting or argument is wrong. The message names it, the cause and the way out."""
+
+
+class SourceError(InputError):
+    """Bad input that keeps its parts, so that `unidist check` can list it as a problem.
+
+    `source` is a file or a setting, `record` a place in it such as "line 3", and `cause` includes the way out.
+    """
+
+    def __init__(self, source: object, cause: str, record: str | None = None) -> None:
+        super().__init__(str(source), cause, record)
+        self.source, self.cause, self.record = str(source), cause, record
+
+    def __str__(self) -> str:
+        place = f"{self.source}, {self.record}" if self.record else self.source
+        return f"{place}: {self.cause}"
 
 
 class MissingFileError(InputError):

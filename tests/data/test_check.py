@@ -72,5 +72,5 @@ def test_result_files_and_matches_are_checked_too(cli, tmp_path):
 
     outcome = cli("check", config)
     assert (outcome.code, "r.json, result 0: image_id 9 is not in" in outcome.out) == (2, True)
-    assert "Found no pictures for a val" in outcome.err
+    assert "Found no images for a val" in outcome.err
     assert "Did you mean 'b:cat'" in cli("check", config, "unseen.b.matches.kat=cat").out

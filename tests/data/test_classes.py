@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import coco, kinds, read_dataset, write
-from unidist.data.results import read_results, results_bytes
+from unidist.data.results.files import read_results, results_bytes
 from unidist.data.table import ABSENT, PARTIAL
 from unidist.storage import locate
 

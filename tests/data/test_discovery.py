@@ -13,7 +13,7 @@ def initialised(cli, tmp_path, *folders):
     outcome = cli("init", *folders, "--output", tmp_path / "new.yaml")
     assert outcome.code == 0, outcome.err
     checked = cli("check", tmp_path / "new.yaml", "--json")
-    assert (checked.code, "no pictures" in checked.err) == (0, False), checked.out + checked.err
+    assert (checked.code, "no images" in checked.err) == (0, False), checked.out + checked.err
     found = json.loads(checked.out)["datasets"]
     images = {name: {split: own["images"] for split, own in splits.items()} for name, splits in found.items()}
     return yaml.safe_load((tmp_path / "new.yaml").read_text())["datasets"], images
@@ -38,7 +38,7 @@ def test_cocos_own_layout_has_files_for_other_tasks(cli, tmp_path):
     assert images == {"coco": {"train": 3, "val": 2}}
 
 
-def test_a_set_without_splits_gets_a_holdout_and_its_pictures_are_found(cli, tmp_path):
+def test_a_set_without_splits_gets_a_holdout_and_its_images_are_found(cli, tmp_path):
     folders = [tmp_path / own / "my data: new" for own in ("here", "there")]
     for folder in folders:
         write(folder / "export/result.json", coco(["cat"], [(1, 1, (0, 0, 9, 9))], 10))

@@ -44,7 +44,7 @@ def test_exports_are_read_where_they_lie(tmp_path, annotations, given, stated, s
     write(tmp_path / annotations, content)
     picture(tmp_path / stored, (40, 50), format="PNG")
     dataset, problems = read_dataset(tmp_path, val={"annotations": given or annotations})
-    file, size = dataset.splits["val"].picture(0)
+    file, size = dataset.splits["val"].image_file(0)
     assert (problems, file.path, size) == ([], str(tmp_path / stored), (40, 50))
 
 
@@ -80,7 +80,7 @@ def test_cocos_ignore_flag_is_overlooked_aloud(tmp_path):
     assert (kinds(problems), dataset.splits["val"].boxes.ignore.any()) == ([("warning", "ignore-flag")], False)
 
 
-def test_lvis_lists_what_was_verified_and_uses_cocos_pictures(tmp_path):
+def test_lvis_lists_what_was_verified_and_uses_cocos_images(tmp_path):
     content = coco(["cat", "dog"], [(1, 1, BOX)], images=2)
     content["images"].reverse()
     content["images"][0] |= {"neg_category_ids": [2], "not_exhaustive_category_ids": []}

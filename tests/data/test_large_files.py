@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import coco, listed, picture, random_scene, read_dataset, write
-from unidist.data import cache
-from unidist.storage import locate, text
-from unidist.storage.json_pieces import read_json_in_pieces
+from unidist.data.formats import cache
+from unidist.parsing import text
+from unidist.parsing.json_pieces import read_json_in_pieces
+from unidist.storage import locate
 
 values = st.recursive(
     st.none() | st.integers(-9, 9) | st.text('a"\\,[]{}:é'),

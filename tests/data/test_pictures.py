@@ -8,11 +8,11 @@ from PIL import Image
 
 from tests.support import coco, kinds, read_dataset, write
 from tests.uml.planted import drawing, jpeg
-from unidist.data.pictures import load_picture
+from unidist.data.images.decoding import load_image
 from unidist.storage import locate
 
 
-def one_picture(folder, name, size=(96, 96)):
+def one_image(folder, name, size=(96, 96)):
     content = coco(["cat"], [(1, 1, (0, 0, 5, 5))])
     content["images"][0] |= {"file_name": name, "width": size[0], "height": size[1]}
     return read_dataset(folder, val={"annotations": str(write(folder / "a.json", content))})
@@ -34,39 +34,39 @@ def one_picture(folder, name, size=(96, 96)):
 )
 def test_every_kind_of_pixel_comes_out_as_the_same_grey(tmp_path, name, picture):
     picture.save(tmp_path / name)
-    dataset, problems = one_picture(tmp_path, name)
-    pixels = np.asarray(load_picture(*dataset.splits["val"].picture(0)))
+    dataset, problems = one_image(tmp_path, name)
+    pixels = np.asarray(load_image(*dataset.splits["val"].image_file(0)))
     assert (problems, pixels.shape, np.unique(pixels).tolist()) == ([], (96, 96, 3), [100])
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
-def test_a_picture_that_is_cut_short_is_found(tmp_path, name):
+def test_an_image_that_is_cut_short_is_found(tmp_path, name):
     drawing(0).resize((400, 400)).save(tmp_path / name)
     whole = (tmp_path / name).read_bytes()
     write(tmp_path / name, whole[: len(whole) * 4 // 5])
-    assert kinds(one_picture(tmp_path, name, (400, 400))[1]) == [("warning", "undecodable-image")]
+    assert kinds(one_image(tmp_path, name, (400, 400))[1]) == [("warning", "undecodable-image")]
 
 
 @pytest.mark.parametrize(("stated", "said"), [((40, 96), "fit it upright"), ((96, 40), "used unturned")])
-def test_a_turned_picture_is_used_as_it_was_annotated(tmp_path, stated, said):
+def test_a_turned_image_is_used_as_it_was_annotated(tmp_path, stated, said):
     exif = Image.Exif()
     exif[0x0112] = 6
     drawing(0).resize((96, 40)).save(tmp_path / "a.jpg", exif=exif)
-    dataset, (problem,) = one_picture(tmp_path, "a.jpg", stated)
-    assert (said in problem.message, load_picture(*dataset.splits["val"].picture(0)).size) == (True, stated)
+    dataset, (problem,) = one_image(tmp_path, "a.jpg", stated)
+    assert (said in problem.message, load_image(*dataset.splits["val"].image_file(0)).size) == (True, stated)
 
 
-def test_a_picture_of_too_many_pixels_is_refused_by_its_header(tmp_path):
+def test_an_image_of_too_many_pixels_is_refused_by_its_header(tmp_path):
     Image.new("L", (1, 1)).save(tmp_path / "a.png")
     data = bytearray((tmp_path / "a.png").read_bytes())
     data[16:24] = struct.pack(">II", 60_000, 60_000)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     write(tmp_path / "a.png", bytes(data))
-    _, (problem,) = one_picture(tmp_path, "a.png", (0, 0))
+    _, (problem,) = one_image(tmp_path, "a.png", (0, 0))
     assert (problem.severity, "more than 178,956,970 pixels" in problem.message) == ("error", True)
 
 
-def test_missing_pictures_can_be_skipped_with_their_boxes(tmp_path):
+def test_missing_images_can_be_skipped_with_their_boxes(tmp_path):
     write(tmp_path / "a.json", coco(["cat"], [(image, 1, (image, 0, 5, 5)) for image in (1, 2, 3)], images=3, size=96))
     drawing(0).save(tmp_path / "3.png")
     dataset, problems = read_dataset(tmp_path, val={"annotations": "a.json"}, skip_missing=True)
@@ -77,7 +77,7 @@ def test_missing_pictures_can_be_skipped_with_their_boxes(tmp_path):
 
 @pytest.fixture
 def leaky(tmp_path):
-    """a's validation picture is twice in its training split, and once in b's; the two also share a training picture."""
+    """a's validation image is twice in its training split, and once in b's; the two also share a training image."""
     changed = drawing(0)
     changed.paste((255, 255, 255), (40, 40, 48, 48))
     blank = Image.new("RGB", (96, 96))
@@ -123,8 +123,8 @@ def test_copies_of_what_is_scored_can_be_dropped_from_training(cli, leaky):
 
 
 def test_resized_copies_of_real_photos_and_smears_are_found(real_data):
-    from unidist.data.inspection import _inspect
-    from unidist.data.likeness import CopyFinder
+    from unidist.data.images.inspection import _inspect
+    from unidist.data.images.likeness import CopyFinder
 
     files = [
         file
@@ -132,5 +132,5 @@ def test_resized_copies_of_real_photos_and_smears_are_found(real_data):
         for file in sorted((real_data / own).iterdir())[:60]
     ]
     originals = CopyFinder(np.array([_inspect(file.read_bytes())[3] for file in files]))
-    copies = CopyFinder(np.array([_inspect(jpeg(load_picture(locate(file)), 224))[3] for file in files]))
+    copies = CopyFinder(np.array([_inspect(jpeg(load_image(locate(file)), 224))[3] for file in files]))
     assert originals.copies_of(copies).tolist() == list(range(len(files)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support import coco, kinds, listed, picture, read_dataset, write
-from unidist.data.pictures import load_picture
+from unidist.data.images.decoding import load_image
 
 NAMES = ["cat", "dog", "é b"]
 BOX_HEADER = "ImageID,LabelName,XMin,XMax,YMin,YMax"
@@ -122,13 +122,13 @@ def test_many_problems_of_a_kind_are_counted(tmp_path):
     assert (len(problems), problems[-1].message) == (21, "30 more of kind empty-box.")
 
 
-def test_pictures_are_found_and_held_to_their_size(tmp_path):
+def test_images_are_found_and_held_to_their_size(tmp_path):
     content = coco(["cat"], [], images=5)
     content["images"][0]["file_name"] = "C:\\data\\Sub\\1.PNG"
     write(tmp_path / "a.json", content)
     picture(tmp_path / "pictures/sub/1.png")
     picture(tmp_path / "pictures/2.png", (50, 100))
-    write(tmp_path / "pictures/3.png", "not a picture")
+    write(tmp_path / "pictures/3.png", "not an image")
     picture(tmp_path / "pictures/5.png")
     dataset, problems = read_dataset(tmp_path, val={"annotations": "a.json", "images": "pictures"})
     assert dataset.splits["val"].images.file[0].as_py() == "sub/1.png"
@@ -136,14 +136,14 @@ def test_pictures_are_found_and_held_to_their_size(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-def test_yolo_boxes_refer_to_the_upright_picture(tmp_path, name):
+def test_yolo_boxes_refer_to_the_upright_image(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
     picture(tmp_path / "images" / name, (200, 100), exif=exif)
     write(tmp_path / "labels/a.txt", "\ufeff0 0,5 0,5 1 0,5\r\n\r\n0 0.1 0.1 0.5 0.1 0.3 0.2\r\n")
     dataset, _ = read_dataset(tmp_path, val={"annotations": "labels"}, names=["cat"])
     assert listed(dataset.splits["val"]) == [(name, "cat", 0, 50, 100, 100), (name, "cat", 10, 20, 40, 20)]
-    assert load_picture(*dataset.splits["val"].picture(0)).size == (100, 200)
+    assert load_image(*dataset.splits["val"].image_file(0)).size == (100, 200)
 
 
 def test_yolo_names_come_from_the_first_authority(tmp_path):
@@ -156,7 +156,7 @@ def test_yolo_names_come_from_the_first_authority(tmp_path):
 
 
 @pytest.mark.parametrize(("folder", "images"), [("images/val", 2), ("everything", 1)])
-def test_unlabelled_pictures_are_background_only_in_the_splits_own_folder(tmp_path, folder, images):
+def test_unlabelled_images_are_background_only_in_the_splits_own_folder(tmp_path, folder, images):
     write(tmp_path / "labels/val/a.txt", "0 0.5 0.5 0.1 0.1")
     picture(tmp_path / folder / "a.png")
     picture(tmp_path / folder / "b.png")
@@ -214,7 +214,7 @@ def test_a_bad_file_is_an_error_with_file_and_cause(tmp_path, name, content, mes
     assert message in str(error)
 
 
-def test_two_images_may_not_lead_to_one_picture(tmp_path):
+def test_two_images_may_not_lead_to_one_image(tmp_path):
     content = coco(["cat"], [], images=2)
     content["images"][0]["file_name"], content["images"][1]["file_name"] = "A/1.png", "B/1.png"
     write(tmp_path / "a.json", content)
@@ -272,11 +272,11 @@ def test_yolo_pairs_files_despite_case_accents_and_stray_files(tmp_path):
         assert (kinds(problems), len(dataset.splits["val"].boxes)) == ([("warning", "unnamed-classes")], 2)
 
 
-def test_boxes_in_fractions_of_an_undecodable_picture_are_dropped_aloud(tmp_path):
+def test_boxes_in_fractions_of_an_undecodable_image_are_dropped_aloud(tmp_path):
     for stem in "ab":
         write(tmp_path / f"set/{stem}.txt", "0 .5 .5 .2 .2")
     picture(tmp_path / "set/a.png")
-    write(tmp_path / "set/b.png", "not a picture")
+    write(tmp_path / "set/b.png", "not an image")
     dataset, problems = read_dataset(tmp_path, val={"annotations": "set"}, names=["cat"])
     assert kinds(problems) == [("warning", "undecodable-image"), ("warning", "invalid-box")]
     assert listed(dataset.splits["val"]) == [("a.png", "cat", 40, 40, 20, 20)]

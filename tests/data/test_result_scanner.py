@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.support import coco, read_dataset, write
 from unidist.data.classes import Classes
-from unidist.data.result_scanner import scan_results
-from unidist.data.results import read_results
+from unidist.data.results.files import read_results
+from unidist.data.results.scanner import scan_results
 from unidist.storage import locate
 
 KEYS = ("image_id", "category_id", "bbox", "score")

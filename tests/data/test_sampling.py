@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import coco, read_dataset, write
-from unidist.data.sampling import Sampler, image_weights
+from unidist.training.sampling import Sampler, image_weights
 
 
 def test_class_aware_weights_count_images_not_boxes(tmp_path):

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from tests.support import read_config_datasets
-from unidist.detector.examples import TrainingSet
-from unidist.detector.settings import TrainConfig
-from unidist.detector.training import TrainingJob
 from unidist.storage import locate
+from unidist.training.examples import TrainingSet
+from unidist.training.loop import TrainingJob
+from unidist.training.settings import TrainConfig
 
 torch.set_num_threads(1)
 

@@ -8,27 +8,27 @@ import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
 from torchvision.ops import batched_nms
 
-from unidist.detector.examples import Examples
-from unidist.detector.heads import box_loss, classification_loss
-from unidist.detector.model import LOSSES, Detector
-from unidist.detector.rows import merge_rows
-from unidist.detector.saved import load_model, save_model
-from unidist.detector.settings import TrainConfig
-from unidist.detector.tasks import Detect, Output
 from unidist.errors import InputError
+from unidist.models.cascade_rcnn.heads import box_loss, classification_loss
+from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
+from unidist.models.cascade_rcnn.rows import merge_rows
+from unidist.models.saved import load_model, save_model
+from unidist.models.tasks import Detect, Output
 from unidist.storage import locate
+from unidist.training.examples import ExampleLoader
+from unidist.training.settings import TrainConfig
 
 
 @pytest.fixture
 def model(make_job):
     torch.manual_seed(0)
-    return Detector(make_job().recipe.architecture, 11)
+    return CascadeRCNN(make_job().recipe.architecture, 11)
 
 
 @pytest.fixture
 def examples(make_job):
     job = make_job()
-    return [Examples(job.sets, 11, job.recipe).at(0, slot) for slot in range(8)]
+    return [ExampleLoader(job.sets, 11, job.recipe).at(0, slot) for slot in range(8)]
 
 
 def test_classification_loss_by_hand():
@@ -89,7 +89,7 @@ def test_detections_equal_torchvisions_nms():
 @pytest.mark.parametrize("preset", ["small", "full"])
 def test_a_backbone_with_batch_norm_keeps_its_statistics_and_first_stage(examples, preset):
     architecture = TrainConfig(preset=preset).recipe(on_gpu=False, images=1).architecture
-    model = Detector(replace(architecture, regions=8), 11).train()
+    model = CascadeRCNN(replace(architecture, regions=8), 11).train()
     body = model.backbone.bottom_up.body
     model(examples[:1])[0].sum().backward()
     assert not body.layer4[0].bn1.running_mean.any()
@@ -98,10 +98,10 @@ def test_a_backbone_with_batch_norm_keeps_its_statistics_and_first_stage(example
 
 def test_backbone_faults_name_the_way_out(model, monkeypatch):
     with pytest.raises(InputError, match=r"timm has no model 'resnet5O'. Did you mean"):
-        Detector(replace(model.architecture, backbone="resnet5O"), 1)
+        CascadeRCNN(replace(model.architecture, backbone="resnet5O"), 1)
     with pytest.raises(InputError, match="Choose a convolutional one"):
-        Detector(replace(model.architecture, backbone="swin_tiny_patch4_window7_224", norm="frozen"), 1)
+        CascadeRCNN(replace(model.architecture, backbone="swin_tiny_patch4_window7_224", norm="frozen"), 1)
     unpublished = timm.models.PretrainedCfg()
     monkeypatch.setattr("timm.models._builder.get_pretrained_cfg", lambda *_: unpublished)
     with pytest.raises(InputError, match=r"set `train.weights: random`"):
-        Detector(replace(model.architecture, backbone="resnet18", norm="frozen"), 1, pretrained=True)
+        CascadeRCNN(replace(model.architecture, backbone="resnet18", norm="frozen"), 1, pretrained=True)

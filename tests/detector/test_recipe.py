@@ -14,14 +14,14 @@ from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support import read_dataset, write_shapes
-from unidist.data.picture_cache import PictureCache
-from unidist.detector import training
-from unidist.detector.examples import Examples, TrainingSet
-from unidist.detector.model import LOSSES, Detector
-from unidist.detector.pixels import resized_size
-from unidist.detector.settings import TrainConfig
-from unidist.detector.state import State
-from unidist.detector.training import train
+from unidist.data.images.cache import ImageCache
+from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
+from unidist.models.pixels import resized_size
+from unidist.training import loop as training
+from unidist.training.examples import ExampleLoader, TrainingSet
+from unidist.training.loop import train
+from unidist.training.settings import TrainConfig
+from unidist.training.state import State
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def test_the_papers_schedules_equal_detectron2s(schedule, steps, drops):
 
 def test_sgd_clips_each_gradient_by_value(make_job):
     recipe = make_job(optimizer="sgd").recipe
-    model = Detector(recipe.architecture, 2)
+    model = CascadeRCNN(recipe.architecture, 2)
     state, bias = State(model, recipe, 0), model.roi_heads.box_predictor[0].cls_score.bias
     before, bias.grad = bias.detach().clone(), torch.tensor([50.0, -0.5])
     assert state.update(0, torch.zeros(len(LOSSES)))
@@ -72,7 +72,7 @@ def test_sgd_clips_each_gradient_by_value(make_job):
 
 def test_the_papers_augmentation_has_six_sizes(make_job):
     job = make_job(sizes=TrainConfig(preset="full").recipe(on_gpu=True, images=1).sizes)
-    examples = Examples(
+    examples = ExampleLoader(
         job.sets, 11, replace(job.recipe, architecture=replace(job.recipe.architecture, image_size=800))
     )
     assert {examples.at(0, slot).pixels.shape[1] for slot in range(60)} == {640, 672, 704, 736, 768, 800}
@@ -84,7 +84,7 @@ def test_the_long_side_is_limited_as_in_detectron2():
         assert resized_size((2048, 1024), 800, short / 800) == pytest.approx((peer.new_w, peer.new_h), abs=1)
 
 
-def test_micro_batches_hold_pictures_of_one_shape(make_job):
+def test_micro_batches_hold_images_of_one_shape(make_job):
     job = make_job(batch=8)
     wide, tall = (
         replace(
@@ -95,7 +95,7 @@ def test_micro_batches_hold_pictures_of_one_shape(make_job):
         )
         for own, size in zip(job.sets, [(200, 100), (100, 200)], strict=False)
     )
-    examples = Examples([replace(wide, share=3), tall], 11, job.recipe)
+    examples = ExampleLoader([replace(wide, share=3), tall], 11, job.recipe)
     for step in range(5):
         batches = examples.micro_batches(step)
         assert sorted(slot for own in batches for slot in own) == list(range(8))
@@ -126,7 +126,7 @@ def test_mixed_precision_gives_nearly_the_same_losses(make_job):
 
 def test_each_data_sets_losses_are_logged_under_its_name(make_job):
     job = make_job(batch=3, micro_batch=2)
-    rows, examples = run(job), Examples(job.sets, 11, job.recipe)
+    rows, examples = run(job), ExampleLoader(job.sets, 11, job.recipe)
     for step, row in enumerate(rows):
         folders = [examples.at(step, slot).name for slot in range(3)]
         images = {name: sum(f"/{name}/" in own for own in folders) for name in ("orchard", "market", "shed")}
@@ -174,15 +174,15 @@ def masked(make_job, tmp_path):
     )
 
 
-def test_masks_follow_the_picture_through_augmentation(masked):
-    examples = Examples(masked.sets[:1], 11, masked.recipe)
+def test_masks_follow_the_image_through_augmentation(masked):
+    examples = ExampleLoader(masked.sets[:1], 11, masked.recipe)
     for example in (examples.at(0, slot) for slot in range(20)):
         red, green, _ = example.pixels.float()
         assert all((red > 2 * green)[mask].float().mean() > 0.7 for mask in example.masks)
 
 
 def test_only_objects_with_masks_teach_the_mask_head(masked):
-    model, examples = Detector(masked.recipe.architecture, 11), Examples(masked.sets, 11, masked.recipe)
+    model, examples = CascadeRCNN(masked.recipe.architecture, 11), ExampleLoader(masked.sets, 11, masked.recipe)
     drawn = {own.dataset: own for own in (examples.at(0, slot) for slot in range(8))}
     for batch, teaches in (([drawn[1]], False), ([drawn[1], drawn[0]], True)):
         losses, _ = model(batch)
@@ -191,10 +191,10 @@ def test_only_objects_with_masks_teach_the_mask_head(masked):
         assert losses[LOSSES.index("mask")].item() == pytest.approx(np.log(2) * teaches, abs=0.05)
 
 
-def test_pictures_from_s3_are_kept_within_the_limit(bucket, minio, tmp_path, monkeypatch):
+def test_images_from_s3_are_kept_within_the_limit(bucket, minio, tmp_path, monkeypatch):
     monkeypatch.setenv("UNIDIST_CACHE", str(tmp_path))
-    monkeypatch.setattr("unidist.data.picture_cache._DRAWER_DIGITS", 0)
-    files, cache = [bucket / f"{number}.jpg" for number in range(4)], PictureCache(3500)
+    monkeypatch.setattr("unidist.data.images.cache._DRAWER_DIGITS", 0)
+    files, cache = [bucket / f"{number}.jpg" for number in range(4)], ImageCache(3500)
     for number, file in enumerate(files):
         file.write(bytes([number]) * 1000)
     for file in (*files[:3], files[0], files[3]):  # The second is then the one used longest ago.
@@ -204,4 +204,4 @@ def test_pictures_from_s3_are_kept_within_the_limit(bucket, minio, tmp_path, mon
         file.write(b"x" * 1000)
 
     assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) == 3000
-    assert [PictureCache(3500).read(files[number], 1000)[0] for number in (0, 2, 3, 1)] == [0, 2, 3, ord("x")]
+    assert [ImageCache(3500).read(files[number], 1000)[0] for number in (0, 2, 3, 1)] == [0, 2, 3, ord("x")]

@@ -9,17 +9,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from unidist.detector.examples import Examples, Loading
-from unidist.detector.training import train
 from unidist.errors import InputError, MissingFileError, TrainingError
 from unidist.storage import locate
+from unidist.training.examples import ExampleLoader, Loading
+from unidist.training.loop import train
 
 pytestmark = pytest.mark.slow
 
 RANK = """
 import pickle, sys, torch
 from safetensors.torch import save_file
-from unidist.detector.training import train
+from unidist.training.loop import train
 folder, rank = sys.argv[1], int(sys.argv[2])
 torch.set_num_threads(1)
 torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
@@ -49,16 +49,16 @@ def results(job):
 def test_an_example_depends_on_seed_step_and_slot_alone(make_job):
     job = make_job()
     places = [(step, slot) for step in range(5) for slot in range(4)]
-    streamed = list(Examples(job.sets, 11, job.recipe).stream(places))
-    backwards = [Examples(job.sets, 11, job.recipe).at(*place) for place in reversed(places)]
+    streamed = list(ExampleLoader(job.sets, 11, job.recipe).stream(places))
+    backwards = [ExampleLoader(job.sets, 11, job.recipe).at(*place) for place in reversed(places)]
     assert all(torch.equal(one.pixels, two.pixels) for one, two in zip(streamed, reversed(backwards), strict=True))
     assert len({example.pixels.numpy().tobytes() for example in streamed}) > 15
 
 
-def test_boxes_follow_the_picture_through_augmentation(make_job):
+def test_boxes_follow_the_image_through_augmentation(make_job):
     job = make_job()
     for slot in range(30):
-        example = Examples(job.sets[:1], 11, job.recipe).at(0, slot)
+        example = ExampleLoader(job.sets[:1], 11, job.recipe).at(0, slot)
         for left, top, right, bottom in example.corners[example.classes == 0].round().int().tolist():
             red, green, _ = example.pixels[:, top:bottom, left:right].float()
             assert (red > 2 * green).float().mean() > 0.55  # an apple fills most of its box
@@ -89,7 +89,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(make_job, damage
 def test_two_workers_on_different_data_sets_keep_equal_weights(make_job, tmp_path):
     # Three micro-batches: one worker accumulates two of them, the other has one.
     job, alone = (replace(make_job(name, batch=3, micro_batch=1, steps=2), validate_every=2) for name in ("two", "one"))
-    examples = Examples(job.sets, 11, job.recipe)
+    examples = ExampleLoader(job.sets, 11, job.recipe)
     drawn = [[examples.at(step, slot).rules[-1] == 0 for slot in range(3)] for step in range(2)]
     assert any(not ((first | third) & second).any() for first, second, third in drawn)
 
@@ -105,21 +105,21 @@ def test_two_workers_on_different_data_sets_keep_equal_weights(make_job, tmp_pat
     torch.testing.assert_close(two["validation"], one["validation"], rtol=0, atol=1e-3)
 
 
-def test_only_an_undecodable_picture_is_skipped(make_job, tmp_path, caplog):
+def test_only_an_undecodable_image_is_skipped(make_job, tmp_path, caplog):
     job = make_job()
     own = job.sets[0]
-    shutil.copytree(str(own.annotations.pictures), tmp_path / "images")
+    shutil.copytree(str(own.annotations.image_folder), tmp_path / "images")
     first_two = np.where(np.arange(len(own.weights)) < 2, 1.0, 0.0)
     own = replace(own, annotations=replace(own.annotations, pictures=locate(tmp_path / "images")), weights=first_two)
-    examples = Examples([own], 11, job.recipe)
-    broken, whole = (own.annotations.picture(image)[0] for image in range(2))
+    examples = ExampleLoader([own], 11, job.recipe)
+    broken, whole = (own.annotations.image_file(image)[0] for image in range(2))
 
     broken.write(broken.read(300))
     assert {len(examples.at(0, slot).classes) for slot in range(10)} == {own.first_box[2] - own.first_box[1]}
-    assert caplog.text.count(f"{broken}: the picture cannot be decoded") == 1
+    assert caplog.text.count(f"{broken}: the image cannot be decoded") == 1
     whole.write(b"")
     with pytest.raises(InputError, match="That makes more than 1"):
-        Examples([own], 11, job.recipe, Loading(most_skipped=1)).at(0, 0)
+        ExampleLoader([own], 11, job.recipe, Loading(most_skipped=1)).at(0, 0)
     with pytest.raises(InputError, match="nor could the 19 drawn before it"):
         examples.at(0, 0)
     whole.delete()

@@ -10,16 +10,16 @@ from detectron2.modeling import build_model
 from safetensors.torch import save_file
 
 from tests.support import write
-from unidist.detector.model import Detector
-from unidist.detector.settings import TrainConfig
-from unidist.detector.weights import load_starting_weights
 from unidist.errors import InputError
+from unidist.models.cascade_rcnn.model import CascadeRCNN
+from unidist.models.cascade_rcnn.weights import load_starting_weights
 from unidist.storage import locate
+from unidist.training.settings import TrainConfig
 
 
 def detector(preset, backbone, classes=81):
     architecture = TrainConfig(preset=preset).recipe(on_gpu=False, images=1).architecture
-    return Detector(replace(architecture, backbone=backbone), classes)
+    return CascadeRCNN(replace(architecture, backbone=backbone), classes)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_loading_runs_no_code(tmp_path, name):
 
 def test_detectron2s_resnet_needs_a_file():
     with pytest.raises(InputError, match="is not on the hub"):
-        Detector(detector("small", "detectron2/R50").architecture, 1, pretrained=True)
+        CascadeRCNN(detector("small", "detectron2/R50").architecture, 1, pretrained=True)
 
 
 def test_weights_that_only_look_right_are_refused(tmp_path):

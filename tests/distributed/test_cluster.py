@@ -31,11 +31,11 @@ def test_an_actors_warnings_and_errors_reach_the_user(cluster, caplog):
     def complain(_, item):
         if item:
             raise InputError("file: cause")
-        log.warning("a picture is odd")
+        log.warning("an image is odd")
 
     with pytest.raises(InputError, match=r"^file: cause$"):
         list(cluster.actors(2)(complain, None, [0, 1]))
-    assert "a picture is odd" in caplog.text
+    assert "an image is odd" in caplog.text
 
 
 def test_an_actor_that_dies_is_asked_again(cluster, tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support import write
-from unidist.detector.tasks import LogitProducts, Output
-from unidist.labelspace.distances import distortion_cost
+from unidist.labelspace.costs.distances import distortion_cost
+from unidist.models.tasks import LogitProducts, Output
 
 VECTORS = (
     "the 1 1 1 1\ncat 1 0 0 0\nkitty 0.96 0.28 0 0\ncat ! 0 0 0 9\nhot 0 0 3 0\ndog 0 0 0 4\nsausage 0 0 0.6 0.8\n"

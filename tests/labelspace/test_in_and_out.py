@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support import class_members, coco, modification_times, read_config_datasets, read_dataset, write
-from unidist.labelspace.tables import read_labels
+from unidist.labelspace.formats.tables import read_labels
 from unidist.storage import locate
 
 
@@ -162,7 +162,9 @@ def test_exported_data_sets_read_back_with_the_unified_labels(cli, small_demo, t
 
     def boxes(split, name_of):
         rows = zip(split.boxes.image, split.boxes.label, split.boxes.xywh.round(2).tolist(), strict=True)
-        return sorted((split.picture(image)[0].read(), name_of(split.labels[label]), box) for image, label, box in rows)
+        return sorted(
+            (split.image_file(image)[0].read(), name_of(split.labels[label]), box) for image, label, box in rows
+        )
 
     for dataset in read_config_datasets(small_demo):
         for split, original in dataset.splits.items():

@@ -48,11 +48,11 @@ def test_the_cost_on_masks_equals_pycocotools(cli, tmp_path, seed):
         with (tmp_path / "out/merge_costs.csv").open() as table:
             return float(next(csv.DictReader(table))["cost"])
 
-    def precision(name, heads):
+    def ap(name, heads):
         pooled = oracles.nms([own for head in heads for own in results[head, name]])
         return oracles.coco_precisions(truths[name], pooled, [0.5], kind="segm")[0, 0]
 
-    expected = sum(precision(name, name) - precision(name, "ab") for name in "ab")
+    expected = sum(ap(name, name) - ap(name, "ab") for name in "ab")
     assert abs(expected) > 1e-3
     assert cost("unify.masks=true") == pytest.approx(expected, abs=1e-9)
     assert seed % 2 or cost() == 0

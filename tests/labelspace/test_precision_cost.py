@@ -7,9 +7,9 @@ import pytest
 from tests import oracles
 from tests.support import class_members, coco, modification_times, random_results, random_scene, run_unidist, write
 from unidist.data.labels import Label
-from unidist.labelspace.bootstrap import image_counts
-from unidist.labelspace.merged import Mean
-from unidist.labelspace.search import search
+from unidist.labelspace.costs.bootstrap import image_counts
+from unidist.labelspace.costs.merged import Mean
+from unidist.labelspace.solve.search import search
 
 SETS = "abc"
 LABELS = [(name, category) for name in SETS for category in (1, 2, 3)]
@@ -40,22 +40,22 @@ def oracle_costs(truths, results, tau):
     """The candidates and their costs, straight from the definition."""
     known = {}
 
-    def precision(group, label):
+    def ap(group, label):
         if (group, label) not in known:
             pooled = [own for head, k in group for own in results[head, label[0]] if own["category_id"] == k]
             known[group, label] = oracles.ap50(truths[label[0]], oracles.nms(pooled), label[1])
         return known[group, label]
 
     def convinces(head, label):
-        own = precision((label,), label)
-        return precision((head,), label) > max(own - tau, own / 2, 0.05) and not np.isnan(own)
+        own = ap((label,), label)
+        return ap((head,), label) > max(own - tau, own / 2, 0.05) and not np.isnan(own)
 
     costs = {}
     for group in (*itertools.combinations(LABELS, 2), *itertools.combinations(LABELS, 3)):
         if len({name for name, _ in group}) == len(group) and connected(
             group, lambda a, b: convinces(a, b) and convinces(b, a)
         ):
-            cost = sum(precision((member,), member) - precision(group, member) for member in group)
+            cost = sum(ap((member,), member) - ap(group, member) for member in group)
             if cost / (len(group) - 1) <= tau:
                 costs[";".join(f"{name}:{category}" for name, category in group)] = cost
     return costs
@@ -152,9 +152,9 @@ def test_a_merge_with_a_head_that_finds_nothing_at_home_is_flagged(pets):
     assert "a:dog has next to no AP of its own" in pets.warnings
 
 
-def test_yolo_boxes_without_pictures_cannot_meet_results_in_pixels(pets):
+def test_yolo_boxes_without_images_cannot_meet_results_in_pixels(pets):
     labels = write(pets.folder / "yolo/labels/1.txt", "0 .5 .5 .1 .1").parent
-    assert "fractions of pictures that were not found" in pets.refusal(f"datasets.a.val.annotations={labels}")
+    assert "fractions of images that were not found" in pets.refusal(f"datasets.a.val.annotations={labels}")
 
 
 def test_data_sets_without_classes_are_refused(farm):
@@ -185,7 +185,7 @@ def test_a_changed_result_file_is_noticed(pets):
     assert pets.unify() == ["a:cat b:kitty c:puss"]
 
 
-def test_result_files_need_no_pictures_no_ray_and_no_detectron2(pets):
+def test_result_files_need_no_images_no_ray_and_no_detectron2(pets):
     process = run_unidist("unify", pets.config, "datasets.a.val.images=gone", blocked=("ray", "torch", "detectron2"))
     assert (process.returncode, "6 labels make 3 classes" in process.stdout) == (0, True), process.stderr
 

@@ -8,9 +8,9 @@ import pytest
 from tests import oracles
 from tests.support import write
 from unidist.data.labels import Label
-from unidist.labelspace.learn import learn_label_space
+from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes, read_labels, read_merge_costs
+from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.space import label_space_bytes, name_classes, read_label_space
-from unidist.labelspace.tables import CostTable, labels_bytes, merge_costs_bytes, read_labels, read_merge_costs
 from unidist.storage import locate
 
 LABELS = [Label(dataset, str(index), f"{dataset}{index}") for dataset in "abcd" for index in range(2)]

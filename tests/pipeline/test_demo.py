@@ -14,10 +14,10 @@ from PIL import Image
 import unidist
 from tests import oracles
 from tests.support import class_members, coco, modification_times, read_config_datasets, run_unidist, write
-from unidist.detector.prediction import outputs
-from unidist.detector.rows import merge_rows
-from unidist.detector.saved import load_model
-from unidist.detector.tasks import Detect
+from unidist.models.cascade_rcnn.rows import merge_rows
+from unidist.models.prediction import outputs
+from unidist.models.saved import load_model
+from unidist.models.tasks import Detect
 from unidist.storage import locate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
@@ -79,7 +79,7 @@ def test_a_mean_cost_is_that_of_averaging_the_rows_and_predicting_again(demo_run
         val, boxes = dataset.splits["val"], dataset.splits["val"].boxes
         rows = zip((boxes.image + 1).tolist(), (boxes.label + 1).tolist(), boxes.xywh.tolist(), strict=True)
         truth = coco([label.name for label in dataset.labels], list(rows), len(val.images))
-        shard = [(row, *val.picture(row)) for row in range(len(val.images))]
+        shard = [(row, *val.image_file(row)) for row in range(len(val.images))]
         found = Detect(list(range(len(groups))), 0.05)(outputs(model, shard))
         for column, group in enumerate(groups):
             own = (found[name][found["label"] == column].tolist() for name in ("image", "xywh", "score"))
@@ -174,7 +174,7 @@ def test_results_go_out_with_the_original_ids_and_give_the_same_scores_and_label
 
 
 def test_an_unseen_data_set_gets_its_expected_ap_and_its_correspondences(cli, copy):
-    # The orchard's own pictures under other names. Two classes answer to `nut`, and only one finds these.
+    # The orchard's own images under other names. Two classes answer to `nut`, and only one finds these.
     renamed = "rename: {apple: green apple, crate: chest, pear: poire}, matches: {poire: 'market:conference'}"
     unseen = f"unseen.guest={{val: {{annotations: {copy}/data/orchard/val.json}}, {renamed}}}"
     outcome = cli("evaluate", copy / "data/config.yaml", unseen)
@@ -211,7 +211,7 @@ def test_the_other_costs_find_the_planted_label_space_too(cli, demo_run, copy, s
 
 
 def test_expand_trains_rows_on_the_frozen_model(cli, demo_run, copy, tmp_path):
-    # A new data set from the orchard's pictures: it calls apples pommes, and has one label for two other kinds.
+    # A new data set from the orchard's images: it calls apples pommes, and has one label for two other kinds.
     for split in ("train", "val"):
         content = json.loads((copy / f"data/orchard/{split}.json").read_text())
         content["categories"] = [{"id": 1, "name": "pomme"}, {"id": 2, "name": "other"}]
@@ -257,11 +257,11 @@ def test_a_run_trains_on_a_given_label_space_and_learns_none(cli, small_demo, tm
 def test_detect_gives_the_scored_detections_in_a_data_sets_own_labels(cli, demo_run, tmp_path):
     run, results = demo_run[0], tmp_path / "found.json"
     pictures = shutil.copytree(run / "data/market/images/val", tmp_path / "pictures")
-    write(pictures / "broken.jpg", "not a picture")
+    write(pictures / "broken.jpg", "not an image")
 
     outcome = cli("detect", run, pictures, "--dataset", "market", "--output", results)
 
-    assert ("on 50 pictures" in outcome.out, "broken.jpg" in outcome.err) == (True, True)
+    assert ("on 50 images" in outcome.out, "broken.jpg" in outcome.err) == (True, True)
     reported = json.loads((run / "metrics.json").read_text())["unified"]["market"]["AP"]
     truth = run / "data/market/labels/val"
     assert json.loads(cli("score", truth, results, "--json").out)["AP"] == pytest.approx(reported, abs=1e-3)
@@ -279,8 +279,7 @@ def test_detect_draws_and_the_python_interface_needs_no_ray(cli, demo_run, bucke
     drawn, plain = (np.asarray(Image.open(own), int) for own in (tmp_path / "a.png.jpg", file))
     assert (np.abs(drawn - plain).max(axis=2) > 60).mean() > 0.03
     assert (
-        "would land among the pictures"
-        in cli("detect", run, tmp_path, "--format", "pictures", "--output", tmp_path).err
+        "would land among the images" in cli("detect", run, tmp_path, "--format", "pictures", "--output", tmp_path).err
     )
 
     program = "import sys, unidist; sys.modules['ray'] = None; detector = unidist.Detector(sys.argv[1], 'shed'); "

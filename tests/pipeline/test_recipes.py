@@ -10,10 +10,10 @@ import torch
 import unidist
 from tests.support import ROOT, class_members, read_config_datasets, write, write_shapes
 from unidist.config import load_config
-from unidist.detector.examples import TrainingSet
-from unidist.detector.saved import load_model
-from unidist.detector.training import TrainingJob, train
+from unidist.models.saved import load_model
 from unidist.storage import locate
+from unidist.training.examples import TrainingSet
+from unidist.training.loop import TrainingJob, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from tests.support import run_unidist, write
-from tests.uml.planted import write_pictures
+from tests.uml.planted import write_images
 
 pytestmark = pytest.mark.slow
 
 
-def test_pictures_are_embedded_and_swept_on_a_local_ray(tmp_path, backbone, open_page):
-    write_pictures(tmp_path / "pictures")
+def test_images_are_embedded_and_swept_on_a_local_ray(tmp_path, backbone, open_page):
+    write_images(tmp_path / "pictures")
     settings = {"output": "out", "examples": {"pictures": "pictures"}, "features": backbone, "validation": "seen"}
 
     process = run_unidist("uml", "sweep", write(tmp_path / "sweep.yaml", settings), "search={trace: 10, ratio: 0.1}")

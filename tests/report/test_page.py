@@ -9,9 +9,9 @@ import yaml
 from PIL import Image
 
 from tests.support import class_members, coco, write
+from unidist.parsing.csv_files import read_csv
 from unidist.report import crops
 from unidist.storage import locate
-from unidist.storage.csv_files import read_csv
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ HOSTILE = [
 def write_sets(folder, sets):
     """`sets` gives each label its kinds of thing. A kind is a colour, and a label's head finds exactly its kinds.
 
-    Every set has the same pictures: twelve of each kind, but three of the kind 0.
+    Every set has the same images: twelve of each kind, but three of the kind 0.
     """
     count = 1 + max(kind for own in sets.values() for kinds in own.values() for kind in kinds)
     things = [(1 + 12 * (kind // 25) + copy, kind) for kind in range(count) for copy in range(12 if kind else 3)]

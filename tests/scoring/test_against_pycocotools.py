@@ -3,7 +3,7 @@ import pytest
 
 from tests import oracles
 from tests.support import coco, random_scene, read_dataset, write
-from unidist.data.results import read_results
+from unidist.data.results.files import read_results
 from unidist.scoring.kernels import against_all_labels, average_precision, match, rank, survives_nms
 from unidist.scoring.scores import score
 from unidist.scoring.truth import index_truth

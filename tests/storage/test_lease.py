@@ -9,8 +9,9 @@ import pytest
 from tests.support import wait_for
 from unidist.console import track
 from unidist.errors import InputError, UnidistError
-from unidist.storage import lease, locate
-from unidist.storage.lease import Lease, read_holder
+from unidist.state import lease
+from unidist.state.lease import Lease, read_holder
+from unidist.storage import locate
 
 
 @pytest.fixture(params=["folder", "s3"])

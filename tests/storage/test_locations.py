@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from unidist.errors import InputError, MissingFileError
+from unidist.state.stage import Stage
 from unidist.storage import locate, s3
-from unidist.storage.stage import Stage
 
 
 @pytest.fixture(params=["folder", "s3"])

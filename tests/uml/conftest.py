@@ -1,6 +1,6 @@
 import pytest
 
-from tests.uml.planted import write_features, write_pictures
+from tests.uml.planted import write_features, write_images
 
 
 @pytest.fixture
@@ -9,5 +9,5 @@ def feature_config(tmp_path):
 
 
 @pytest.fixture
-def picture_folder(tmp_path):
-    return write_pictures(tmp_path / "pictures")
+def folder_of_images(tmp_path):
+    return write_images(tmp_path / "pictures")

@@ -58,8 +58,8 @@ def write_features(folder):
     return write(folder / "sweep.yaml", settings)
 
 
-def write_pictures(folder):
-    """Two domains of red and blue pictures."""
+def write_images(folder):
+    """Two domains of red and blue images."""
     for number, ((domain, light), name) in enumerate(list(product([("day", 1), ("dusk", 0.7)], ["red", "blue"])) * 8):
         (folder / domain / name).mkdir(parents=True, exist_ok=True)
         ImageEnhance.Brightness(drawing(number, name)).enhance(light).save(folder / domain / name / f"{number}.png")

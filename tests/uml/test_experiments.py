@@ -6,14 +6,14 @@ import pytest
 from PIL import Image
 
 from tests.support import ROOT, modification_times
-from unidist.config import load_sweep_config
 from unidist.distributed.cluster import Cluster
-from unidist.pipeline.uml.experiments import gather_material
-from unidist.report.experiments import Summary
 from unidist.storage import locate
 from unidist.uml import UML
+from unidist.uml.config import load_sweep_config
 from unidist.uml.experiments import Measurement, Plan, Results, make_fold, measure
 from unidist.uml.neighbours import diversity
+from unidist.uml.report.summary import Summary
+from unidist.uml.stages.experiments import gather_material
 
 
 def material_of(config, *overrides):

@@ -10,7 +10,7 @@ from tests.support import write
 from tests.uml.planted import drawing, jpeg
 from tests.uml.services import serving
 from unidist.storage import locate
-from unidist.uml.crops import list_pictures
+from unidist.uml.crops import list_images
 from unidist.uml.web import client
 from unidist.uml.web.client import Client, NoReplyError, is_public
 from unidist.uml.web.services import search
@@ -27,11 +27,11 @@ def server(monkeypatch):
 
 
 @pytest.fixture
-def config(server, picture_folder):
+def config(server, folder_of_images):
     endpoints = {"openverse": f"{server.address}/v1/images/", "commons": f"{server.address}/w/api.php"}
     web = {"endpoints": endpoints, "contact": "team@example.org"}
     return write(
-        picture_folder.parent / "sweep.yaml", {"output": "out", "examples": {"pictures": "pictures"}, "web": web}
+        folder_of_images.parent / "sweep.yaml", {"output": "out", "examples": {"pictures": "pictures"}, "web": web}
     )
 
 
@@ -58,7 +58,7 @@ def test_twenty_of_the_top_fifty_are_kept_with_their_terms_and_at_the_services_p
         assert (config.parent / "out/web" / own["file"]).read_bytes() == server.files[
             own["address"][len(server.address) :]
         ][2]
-    assert "blue has 0 pictures of 20" in outcome.err
+    assert "blue has 0 images of 20" in outcome.err
     assert all(
         "unidist-bot/0" in own[2]["User-Agent"] and "(team@example.org)" in own[2]["User-Agent"]
         for own in server.requests
@@ -75,9 +75,9 @@ def test_paging_gives_the_top_results_in_order(server, service, path, present, w
     assert [hit.address for hit in hits] == addresses[:wanted]
 
 
-def test_what_is_no_use_is_skipped_and_counted(cli, server, config, picture_folder, monkeypatch):
+def test_what_is_no_use_is_skipped_and_counted(cli, server, config, folder_of_images, monkeypatch):
     monkeypatch.setattr(client, "MOST_BYTES", 50_000)
-    example = next((picture_folder / "day/red").iterdir())
+    example = next((folder_of_images / "day/red").iterdir())
     with serving() as private:
         forbidden = private.add("/secret.jpg", jpeg(drawing(300)))
         server.results["openverse"]["red"] = [
@@ -168,7 +168,7 @@ def test_class_names_stay_inside_the_folder_and_come_back_whole(cli, server, con
 
     cli("uml", "fetch", config, f"examples={{features: {config.parent / 'x.npz'}}}")
 
-    assert sorted(crop.label for crop in list_pictures(locate(config.parent / "out/web"), ("class",))) == sorted(names)
+    assert sorted(crop.label for crop in list_images(locate(config.parent / "out/web"), ("class",))) == sorted(names)
 
 
 @pytest.mark.parametrize(

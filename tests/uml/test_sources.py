@@ -7,7 +7,7 @@ from tests.support import coco, read_dataset, write
 from tests.uml.planted import drawing
 from unidist.errors import InputError
 from unidist.storage import locate
-from unidist.uml.crops import draw_boxes, list_pictures
+from unidist.uml.crops import draw_boxes, list_images
 from unidist.uml.embedding import Backbone, embed, full_name
 from unidist.uml.feature_files import read_features
 
@@ -84,16 +84,16 @@ def test_folders_name_domains_and_classes(tmp_path, caplog):
         "README.txt",
     ):
         write(tmp_path / name, b"x")
-    found = list_pictures(locate(tmp_path), ("domain", "class"))
+    found = list_images(locate(tmp_path), ("domain", "class"))
     assert [(crop.domain, crop.label) for crop in found] == [("day", "5%abv"), ("day", "caf\u00e9"), ("day", "tv/set")]
     assert "1 files are left out" in caplog.text
 
     write(tmp_path / "day" / "stray.jpg", b"x")
     with pytest.raises(InputError, match=r"stray\.jpg: .* domain/class/picture"):
-        list_pictures(locate(tmp_path), ("domain", "class"))
+        list_images(locate(tmp_path), ("domain", "class"))
 
 
-def test_boxes_come_one_from_a_picture_and_rare_classes_choose_first(tmp_path):
+def test_boxes_come_one_from_an_image_and_rare_classes_choose_first(tmp_path):
     common = [(image, 1, (10 * step, 0, 9, 9)) for image in range(1, 7) for step in range(3)]
     rare = [(1, 2, (80, 80, 30, 30)), (2, 2, (5, 5, 20, 20)), (3, 2, (5, 5, 2, 20)), (4, 2, (5, 5, 20, 20), True)]
     write(tmp_path / "boxes.json", coco(["common", "rare"], common + rare, images=6, size=96))
@@ -108,11 +108,13 @@ def test_boxes_come_one_from_a_picture_and_rare_classes_choose_first(tmp_path):
     assert sizes == {"1.png": (16, 16), "2.png": (20, 20)}
 
 
-def test_a_picture_that_cannot_be_decoded_is_flagged_and_the_rest_keep_their_features(picture_folder, backbone, caplog):
+def test_an_image_that_cannot_be_decoded_is_flagged_and_the_rest_keep_their_features(
+    folder_of_images, backbone, caplog
+):
     network = Backbone("test_resnet", locate(backbone["weights"]), 32)
-    crops = list_pictures(locate(picture_folder))[:3]
+    crops = list_images(locate(folder_of_images))[:3]
     whole = embed(network, crops)
-    crops[1].file.write(b"not a picture")
+    crops[1].file.write(b"not an image")
 
     found = embed(network, crops)
 
@@ -121,9 +123,9 @@ def test_a_picture_that_cannot_be_decoded_is_flagged_and_the_rest_keep_their_fea
     assert crops[1].file.name in caplog.text
 
 
-def test_backbones_are_pinned_or_refused_by_name(picture_folder, backbone):
+def test_backbones_are_pinned_or_refused_by_name(folder_of_images, backbone):
     assert full_name("resnet18") == "resnet18.a1_in1k"
     with pytest.raises(InputError, match="Did you mean 'resnet18'"):
         full_name("resnet_18")
     with pytest.raises(InputError, match=r"weights\.safetensors: these are not"):
-        embed(Backbone("resnet18", locate(backbone["weights"]), 32), list_pictures(locate(picture_folder)))
+        embed(Backbone("resnet18", locate(backbone["weights"]), 32), list_images(locate(folder_of_images)))

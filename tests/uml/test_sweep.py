@@ -163,8 +163,8 @@ def test_trials_that_fall_behind_stop_early_and_can_be_finished_later(cli, featu
     assert results(feature_config)[1] == early
 
 
-def test_pictures_from_folders_to_classes(cli, picture_folder, backbone):
-    folder = picture_folder.parent
+def test_images_from_folders_to_classes(cli, folder_of_images, backbone):
+    folder = folder_of_images.parent
     for seed, name in enumerate(["red", "blue", "green"] * 3, start=100):
         (folder / "mine" / name).mkdir(parents=True, exist_ok=True)
         drawing(seed, name).save(folder / "mine" / name / f"{seed}.png")
@@ -215,12 +215,12 @@ def test_bad_configs_are_refused_before_any_trial(cli, feature_config, ran, over
     assert message in outcome.err
 
 
-def test_classify_refuses_what_does_not_fit(cli, feature_config, picture_folder):
+def test_classify_refuses_what_does_not_fit(cli, feature_config, folder_of_images):
     output, narrow = feature_config.parent / "out", feature_config.parent / "narrow.npz"
     np.savez(narrow, X=np.eye(3))
     assert "there is no metric here" in cli("uml", "classify", output, narrow).err
     cli("uml", "sweep", feature_config)
     assert "narrow.npz: an example has 3 features here, and 8" in cli("uml", "classify", output, narrow).err
-    assert "takes only such features" in cli("uml", "classify", output, picture_folder).err
+    assert "takes only such features" in cli("uml", "classify", output, folder_of_images).err
     write(output / "metric/metric.npz", b"other")
     assert "metric.npz: the file has changed" in cli("uml", "classify", output, narrow).err

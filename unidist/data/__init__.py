@@ -1,1 +1,1 @@
-"""Data sets: readers into one columnar table, checks, pictures and sampling."""
+"""Data sets: readers into one columnar table, checks, images and sampling."""

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from unidist.data.checks.problems import Problems
 from unidist.data.hierarchy import descendants_of, read_ancestors, with_relatives
 from unidist.data.labels import Label, find_label, printed_names
-from unidist.data.problems import Problems
 from unidist.data.settings import DataConfig
 from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Indices, Verified, renumbered
 from unidist.errors import InputError

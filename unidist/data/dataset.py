@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from unidist.console import log
-from unidist.data.checks import check_boxes, check_pictures
+from unidist.data.checks.duplicates import settle_duplicates
+from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, Problems
+from unidist.data.checks.splits import check_boxes, check_images
 from unidist.data.classes import Classes, settle_classes
-from unidist.data.duplicates import settle_duplicates
-from unidist.data.inspection import Inspect, inspect_here
+from unidist.data.formats import read_annotations
+from unidist.data.formats.common import Reading, SplitSource
+from unidist.data.images.inspection import Inspect, inspect_here
 from unidist.data.labels import Label
-from unidist.data.problems import SHOWN_PER_KIND, Problem, Problems
-from unidist.data.readers import read_annotations
-from unidist.data.readers.common import Reading, Request
 from unidist.data.settings import DataConfig, Duplicates
 from unidist.data.table import Annotations
 from unidist.errors import InputError
@@ -36,11 +36,12 @@ class Dataset:
 @dataclass(frozen=True)
 class ReadOptions:
     # `needed` opens them only where boxes are fractions of their size. Only `all` looks for duplicates.
-    pictures: Literal["all", "needed", "none"] = "all"
+    images: Literal["all", "needed", "none"] = "all"
     inspect: Inspect = inspect_here
     duplicates: Duplicates = "warn"
     keep_empty: bool = False  # boxes without area, which the benchmarks' own tools count as objects
     most_per_kind: int = SHOWN_PER_KIND
+    by_content: bool = False  # tell images apart by their checksums, and not only by name and size
 
 
 def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tuple[list[Dataset], list[Problem]]:
@@ -51,7 +52,7 @@ def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tu
     }
     datasets = [_read_dataset(name, config, options, problems[name]) for name, config in configs.items()]
     splits = {(own.name, split): annotations for own in datasets for split, annotations in own.splits.items()}
-    splits = settle_duplicates(splits, options.duplicates if options.pictures == "all" else None, problems)
+    splits = settle_duplicates(splits, options.duplicates if options.images == "all" else None, problems)
     datasets = [replace(own, splits={split: splits[own.name, split] for split in own.splits}) for own in datasets]
     found = (
         problem
@@ -73,7 +74,7 @@ def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems:
         if own.annotations is None:
             continue
         try:
-            reading = read_annotations(Request(name, own.annotations, own, config), problems[split])
+            reading = read_annotations(SplitSource(name, own.annotations, own, config), problems[split])
             annotations = replace(reading.annotations, title=f"{name} {split}")
             reading = replace(
                 reading, annotations=replace(annotations, protocol=config.protocol or annotations.protocol)
@@ -98,12 +99,12 @@ def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems:
 def _checked(reading: Reading, config: DataConfig, options: ReadOptions, problems: Problems) -> Annotations:
     annotations, missing = reading.annotations, np.zeros(0, int)
     is_needed = not annotations.in_pixels or config.skip_missing
-    if len(annotations.images) and (options.pictures == "all" or (options.pictures == "needed" and is_needed)):
-        if annotations.pictures:
-            annotations, missing = check_pictures(annotations, options.inspect, config.skip_missing, problems)
+    if len(annotations.images) and (options.images == "all" or (options.images == "needed" and is_needed)):
+        if annotations.image_folder:
+            annotations, missing = check_images(annotations, options.inspect, config.skip_missing, problems)
         else:
             log.info(
-                "Found no pictures for %s, so its annotations are checked alone. `images` names their folder.",
+                "Found no images for %s, so its annotations are checked alone. `images` names their folder.",
                 annotations.title,
             )
     annotations = check_boxes(replace(reading, annotations=annotations), options.keep_empty, problems)
@@ -121,7 +122,7 @@ def _hold_out(
     shares = {split: own.holdout for split, own in config.splits.items() if own.holdout}
     if not shares:
         return {}
-    # Roboflow names the augmented copies of a picture alike up to `.rf.`, and they must stay together.
+    # Roboflow names the augmented copies of an image alike up to `.rf.`, and they must stay together.
     names = zip(train.images.file.to_pylist(), train.images.id.to_pylist(), strict=True)
     hashes = [hashlib.sha256((file.partition(".rf.")[0] or str(own)).encode()).digest()[:8] for file, own in names]
     groups, place = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)

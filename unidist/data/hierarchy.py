@@ -10,8 +10,8 @@ import numpy as np
 from unidist.data.labels import Label
 from unidist.data.table import Indices
 from unidist.errors import InputError
+from unidist.parsing.json_files import read_json
 from unidist.storage import Location
-from unidist.storage.json_files import read_json
 
 
 class _Node(msgspec.Struct, rename={"name": "LabelName", "kinds": "Subcategory", "parts": "Part"}):

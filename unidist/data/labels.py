@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from unidist.errors import InputError, suggest
+from unidist.errors import SourceError, suggest
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,6 @@ def find_label(reference: str, labels: Sequence[Label], source: str) -> int:
     known = references(labels)
     if found:
         choices = " or ".join(known[index] for index in found)
-        raise InputError(f"{source}: '{reference}' names {len(found)} labels. Write {choices}.")
+        raise SourceError(source, f"'{reference}' names {len(found)} labels. Write {choices}.")
     advice = suggest(reference, known) or " Write dataset:name."
-    raise InputError(f"{source}: there is no label '{reference}'.{advice}")
+    raise SourceError(source, f"there is no label '{reference}'.{advice}")

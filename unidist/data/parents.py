@@ -6,7 +6,7 @@ from dataclasses import replace
 from unidist.data.dataset import Dataset
 from unidist.data.hierarchy import reachable
 from unidist.data.labels import Label, find_label, references
-from unidist.errors import InputError
+from unidist.errors import SourceError
 
 Parents = Mapping[str, Sequence[str]]  # by child, all as `dataset:name`
 
@@ -26,7 +26,7 @@ def ancestors_across(datasets: Sequence[Dataset], parents: Parents) -> dict[Labe
     found = {label: sorted(reachable(label, above), key=order.__getitem__) for label in labels}
     for label, name in zip(labels, references(labels), strict=True):
         if label in found[label]:
-            raise InputError(f"parents: '{name}' is its own ancestor. Break the circle.")
+            raise SourceError("parents", f"'{name}' is its own ancestor. Break the circle.")
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from unidist.data.table import Protocol
-from unidist.storage.settings import LocationSetting, Names, Settings
+from unidist.parsing.settings import LocationSetting, Names, Settings
 
 Format = Literal["coco", "voc", "yolo", "openimages", "cvat"]
 Duplicates = Literal["warn", "drop"]
@@ -15,7 +15,7 @@ class SplitConfig(Settings):
     annotations: LocationSetting | None = None
     """A COCO, LVIS, Open Images or CVAT file, a folder of VOC or YOLO files, or a VOC or YOLO split list."""
     images: LocationSetting | None = None
-    """The folder of pictures, where the layout does not imply it."""
+    """The folder of images, where the layout does not imply it."""
     format: Format | None = None
     """Overrides the detected format."""
     image_labels: LocationSetting | None = None
@@ -56,7 +56,7 @@ class DataConfig(Settings):
     protocol: Protocol | None = None
     """Whose rules score this data set. The default follows the format."""
     skip_missing: bool = False
-    """Leave out images whose picture is missing, as after downloading part of a data set."""
+    """Leave out images whose file is missing, as after downloading part of a data set."""
 
     @model_validator(mode="after")
     def _has_needed_splits(self) -> Self:

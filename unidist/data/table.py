@@ -52,14 +52,14 @@ Table = TypeVar("Table", bound=Columns)
 @dataclass(frozen=True)
 class Images(Columns):
     id: pa.Array  # as in the source: integers or text
-    file: pa.Array  # relative to the folder of pictures
+    file: pa.Array  # relative to the folder of images
     size: Indices  # (n, 2): width and height; 0 where unknown
-    bytes: Indices  # 0 until the pictures have been found
+    bytes: Indices  # 0 until the images have been found
     thumbnail: NDArray[np.uint8]  # (n, 256) while duplicates are looked for, else (n, 0)
 
     @classmethod
     def of(cls, ids: pa.Array, files: pa.Array, sizes: ArrayLike) -> Self:
-        """A size that no picture can have is unknown."""
+        """A size that no image can have is unknown."""
         stated = np.asarray(sizes, np.float64).reshape(-1, 2)
         known = ((stated >= 1) & (stated < 2**31)).all(axis=1, keepdims=True)
         size = np.where(known, stated, 0).round().astype(np.int32)
@@ -104,18 +104,18 @@ class Annotations:
     images: Images
     boxes: Boxes
     verified: Verified | None = None  # None: every label is annotated on every image
-    pictures: Location | None = None
+    image_folder: Location | None = None
     title: str = ""  # data set and split
-    in_pixels: bool = True  # False while boxes are fractions of pictures whose size is unknown
+    in_pixels: bool = True  # False while boxes are fractions of images whose size is unknown
     masks_in_pixels: bool = True  # False for polygons in fractions
     protocol: Protocol = "coco"  # whose rules score it
     ancestors: tuple[tuple[int, ...], ...] = ()  # of each label, if there is a hierarchy
 
-    def picture(self, image: int) -> tuple[Location, tuple[int, int]]:
+    def image_file(self, image: int) -> tuple[Location, tuple[int, int]]:
         """An image's file, and the width and height that its boxes refer to."""
-        assert self.pictures is not None
+        assert self.image_folder is not None
         width, height = self.images.size[image].tolist()
-        return self.pictures / self.images.file[image].as_py(), (width, height)
+        return self.image_folder / self.images.file[image].as_py(), (width, height)
 
     def place(self, box: int | np.integer[Any]) -> str:
         """Names a box in a message."""
@@ -166,8 +166,8 @@ class Annotations:
             digest.update((mask.as_py() or b"") + b";")
         return digest.hexdigest()[:16]
 
-    def pictures_digest(self) -> str:
-        """Stands for the pictures, by relative name and size."""
+    def images_digest(self) -> str:
+        """Stands for the images, by relative name and size."""
         return _digest(self.images.file, self.images.bytes, self.images.size)
 
 

@@ -36,7 +36,7 @@ def topped_up(val: Annotations, more: Annotations) -> Annotations:
         verified = Verified.concatenate([_verified(val), replace(later, image=later.image + first)])
     sizes = np.concatenate([val.images.size, more.images.size])
     unnamed = Images.of(pa.array(range(images)), pa.nulls(images), sizes)
-    return replace(val, images=unnamed, boxes=Boxes(**columns), verified=verified, pictures=None)
+    return replace(val, images=unnamed, boxes=Boxes(**columns), verified=verified, image_folder=None)
 
 
 def _verified(split: Annotations) -> Verified:

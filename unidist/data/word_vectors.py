@@ -8,8 +8,8 @@ import numpy as np
 
 from unidist.data.table import Floats
 from unidist.errors import InputError
+from unidist.parsing.text import parse_number, utf8_bytes
 from unidist.storage import Location
-from unidist.storage.text import parse_number, utf8_bytes
 
 
 def embed_names(names: Sequence[str], source: Location) -> Floats:

@@ -8,9 +8,9 @@ from importlib import resources
 import numpy as np
 
 from unidist.demo.scenes import SIDE, Scene, draw_scene
+from unidist.parsing.json_files import json_bytes
+from unidist.state.stage import fingerprint
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes
-from unidist.storage.stage import fingerprint
 
 IMAGES = {"train": 300, "val": 50}
 

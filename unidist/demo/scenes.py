@@ -1,4 +1,4 @@
-"""Drawing the demo's pictures: five kinds of thing, in three looks."""
+"""Drawing the demo's images: five kinds of thing, in three looks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ import ray
 
 from unidist.console import log
 from unidist.distributed import RESTARTS
-from unidist.distributed.machines import Request, Wait
+from unidist.distributed.machines import ResourceRequest, Wait
 from unidist.errors import ClusterError, UnidistError
 from unidist.parallel import Item, Result, Shared
 from unidist.storage.retries import be_patient
@@ -43,7 +43,7 @@ class _Worker:
 class Actors:
     """Work goes to whichever actors are up, so a lost node costs only its share of the speed."""
 
-    def __init__(self, request: Request, wait_seconds: float) -> None:
+    def __init__(self, request: ResourceRequest, wait_seconds: float) -> None:
         self.request, self._wait_seconds = request, wait_seconds
         self._kind = ray.remote(num_cpus=request.each["CPU"], num_gpus=request.each["GPU"])(_Worker)
         self._workers = [self._kind.remote() for _ in range(request.count)]

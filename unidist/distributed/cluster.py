@@ -19,12 +19,12 @@ from unidist.distributed import local
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import ClusterError, InputError
 from unidist.parallel import MOST_THREADS, Item, Map, Result, Shared, local_cpus, map_in_threads
+from unidist.state.access import Access
 from unidist.storage import Location
-from unidist.storage.access import Access
 
 if TYPE_CHECKING:
     from unidist.distributed.actors import Actors
-    from unidist.distributed.machines import Request
+    from unidist.distributed.machines import ResourceRequest
     from unidist.distributed.tune import Search, TrialFunction
 
 _CPUS_TO_ASK_FOR = 32  # of an autoscaler, for work that is worth actors
@@ -137,7 +137,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         """Run `loop(job, device, report)` on each worker of a torch process group."""
         from unidist.distributed.train import run_on_workers
 
-        def get_ready() -> "Request":
+        def get_ready() -> "ResourceRequest":
             request = self._request(workers, gpu)
             if not self.is_local:
                 try:
@@ -167,7 +167,7 @@ class Cluster(AbstractContextManager["Cluster"]):
     def _cpus_within_reach(self) -> int:
         return max(self.cpus, _CPUS_TO_ASK_FOR if not self.is_local and self._config.may_grow else 0)
 
-    def _wait_for(self, request: "Request") -> None:
+    def _wait_for(self, request: "ResourceRequest") -> None:
         from unidist.distributed.machines import wait_for_all
 
         wait_for_all(request, self._wait_seconds)
@@ -176,16 +176,16 @@ class Cluster(AbstractContextManager["Cluster"]):
     def _wait_seconds(self) -> float:
         return math.inf if self.is_local else self._config.wait_seconds
 
-    def _request(self, count: int, gpu: bool) -> "Request":
+    def _request(self, count: int, gpu: bool) -> "ResourceRequest":
         """Connect, and say what each of `count` processes reserves."""
-        from unidist.distributed.machines import Request
+        from unidist.distributed.machines import ResourceRequest
 
         if self.is_local:
             self.require("workers", count, gpu=gpu)
         self._connect()
         # Ray gives a process as many threads as it reserves CPUs, and waits for ever for CPUs that it lacks.
         cpus = self.cpus // count or (100 * self.cpus // count) / 100 if self.is_local else 1
-        return Request(count, {"CPU": cpus, "GPU": int(gpu)})
+        return ResourceRequest(count, {"CPU": cpus, "GPU": int(gpu)})
 
     def _prove_access(self) -> None:
         from unidist.distributed.machines import prove_access

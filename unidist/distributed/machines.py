@@ -11,14 +11,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unidist.console import log
 from unidist.errors import ClusterError, UnidistError
-from unidist.storage.access import Access
+from unidist.state.access import Access
 from unidist.storage.retries import PATIENCE, be_patient
 
 _SECONDS_OF_SILENT_WAITING, _SECONDS_BETWEEN_LINES = 10, 60
 
 
 @dataclass(frozen=True)
-class Request:
+class ResourceRequest:
     count: int
     each: Mapping[str, float]  # of Ray's resources
 
@@ -37,7 +37,7 @@ class Request:
 class Wait:
     """Says what for, and gives up in the end."""
 
-    def __init__(self, request: Request, most_seconds: float) -> None:
+    def __init__(self, request: ResourceRequest, most_seconds: float) -> None:
         self._request, self._most_seconds = request, most_seconds
         self.start_over()
 
@@ -60,7 +60,7 @@ class Wait:
         self._next_line = min(now + _SECONDS_BETWEEN_LINES, self._started + self._most_seconds)
 
 
-def wait_for_all(request: Request, most_seconds: float) -> None:
+def wait_for_all(request: ResourceRequest, most_seconds: float) -> None:
     """An autoscaler sees the placement group, and adds nodes for it."""
     bundle = {name: amount for name, amount in request.each.items() if amount}
     group, wait = ray.util.placement_group([bundle] * request.count), Wait(request, most_seconds)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat
 
-from unidist.storage.settings import Settings
+from unidist.parsing.settings import Settings
 
 _SIGNS_OF_A_MANAGED_HEAD = ("RAY_NODE_TYPE_NAME", "KUBERNETES_SERVICE_HOST")  # from `ray up`, and from KubeRay
 

@@ -24,7 +24,7 @@ from ray.util.queue import Queue
 
 from unidist.console import Tracker, log
 from unidist.distributed import RESTARTS
-from unidist.distributed.machines import Request
+from unidist.distributed.machines import ResourceRequest
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Shared
 from unidist.storage.retries import be_patient
@@ -68,7 +68,7 @@ def _use_rays_interface() -> None:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
-def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Request], tracker: Tracker) -> None:
+def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], ResourceRequest], tracker: Tracker) -> None:
     """Start again after a failure, unless it is one of our own errors, which would only come back."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "300")  # A new node's first imports are slow.
@@ -95,7 +95,7 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Requ
         messages.shutdown(force=True)
 
 
-def _fit(arguments: dict[str, Any], request: Request, messages: Queue, tracker: Tracker) -> None:
+def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, tracker: Tracker) -> None:
     """`fit` blocks, and takes over Ctrl-C if it runs in the main thread; so that one shows progress."""
     outcome: Future[object] = Future()
     scaling = ScalingConfig(

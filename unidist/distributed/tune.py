@@ -14,7 +14,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from unidist.distributed import RESTARTS
-from unidist.distributed.machines import Request, Wait
+from unidist.distributed.machines import ResourceRequest, Wait
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Item, Shared
 from unidist.storage.retries import be_patient
@@ -82,7 +82,11 @@ class _Watch(tune.Callback):
 
 
 def run_trials(
-    function: TrialFunction[Shared, Item], shared: Shared, search: Search[Item], request: Request, wait_seconds: float
+    function: TrialFunction[Shared, Item],
+    shared: Shared,
+    search: Search[Item],
+    request: ResourceRequest,
+    wait_seconds: float,
 ) -> None:
     """Run `function(shared, task)` for each task. `shared` goes into the object store once."""
     workers, cpus = request.count, request.each["CPU"]

@@ -10,8 +10,8 @@ from unidist.data.labels import Label, find_label, printed_names
 from unidist.data.word_vectors import embed_names
 from unidist.errors import InputError, suggest
 from unidist.labelspace.space import LabelSpace
+from unidist.parsing.csv_files import csv_bytes
 from unidist.storage import Location
-from unidist.storage.csv_files import csv_bytes
 
 FILE = "correspondences.csv"
 

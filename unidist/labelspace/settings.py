@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from unidist.labelspace import LAMBDA, LARGEST_COST
-from unidist.storage.settings import LocationSetting, Settings
+from unidist.parsing.settings import LocationSetting, Settings
 
 Weighting = Literal["none", "size"]
 
@@ -25,7 +25,7 @@ class UnifyConfig(Settings):
     """
     vectors: LocationSetting | None = None
     """Word vectors in GloVe's format: for `text`, and for matching unseen labels."""
-    reward: NonNegativeFloat = Field(default=LAMBDA, alias="lambda", le=LARGEST_COST)
+    lambda_: NonNegativeFloat = Field(default=LAMBDA, alias="lambda", le=LARGEST_COST)
     """What one class fewer is worth, in the cost's units. Each cost has its own default."""
     tau: NonNegativeFloat = Field(default=0.2, le=LARGEST_COST)
     """The most that a candidate may cost for each class that it saves. Each cost has its own default."""

@@ -9,8 +9,8 @@ import msgspec
 from unidist.data.labels import Label, id_order, references, written_id
 from unidist.errors import InputError
 from unidist.labelspace import Group
+from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes, read_versioned_json
 
 FORMAT = 1
 FILE = "label_space.json"

@@ -11,23 +11,23 @@ from unidist.console import log
 from unidist.data.labels import references
 from unidist.data.table import Floats
 from unidist.data.word_vectors import embed_names
-from unidist.detector.tasks import LogitProducts
 from unidist.errors import InputError
 from unidist.labelspace import Group
-from unidist.labelspace.distances import PairCost, distortion_cost, text_cost
-from unidist.labelspace.evidence import Evidence
-from unidist.labelspace.findings import Findings
+from unidist.labelspace.costs.distances import PairCost, distortion_cost, text_cost
+from unidist.labelspace.costs.evidence import Evidence
+from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
-from unidist.labelspace.search import search
-from unidist.labelspace.tables import CostTable
+from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.solve.search import search
+from unidist.models.tasks import LogitProducts
 from unidist.pipeline.models import partitioned_model
 from unidist.pipeline.predictions import prediction_stage
 from unidist.pipeline.run import Run
 from unidist.pipeline.sources import FileSource, Head, ModelSource, Source
-from unidist.storage.stage import array_bytes, checksum
+from unidist.state.stage import array_bytes, checksum
 
 if TYPE_CHECKING:
-    from unidist.labelspace.trial import Trial
+    from unidist.labelspace.costs.scorer import MergeScorer
 
 
 def require_validation(run: Run) -> None:
@@ -50,12 +50,24 @@ def evidence_of(source: Source) -> Evidence:
     run = source.run
     stage = run.stage("evidence", version=1, **source.inputs)
     if not stage.done:
-        from unidist.labelspace.screening import screen
+        from unidist.labelspace.costs.screening import screen
 
-        trial = source.union
+        scorer = source.union
         log.info("Testing each of %d heads on every label's boxes.", len(source.labels))
-        stage.finish({"evidence.npz": array_bytes(vars(screen(trial, run.cost_mapper)))})
-    evidence = Evidence(**stage.read_arrays("evidence.npz"))
+        stage.finish(
+            {
+                "evidence.npz": array_bytes(
+                    dict(
+                        zip(
+                            ("precision", "recall", "boxes"),
+                            vars(screen(scorer, run.cost_mapper)).values(),
+                            strict=True,
+                        )
+                    )
+                )
+            }
+        )
+    evidence = Evidence(*stage.read_arrays("evidence.npz").values())
     own_boxes = evidence.boxes[len(source.labels) - len(run.labels) :]  # In an expansion, classes come first.
     if unscored := [name for name, boxes in zip(references(run.labels), own_boxes, strict=True) if not boxes]:
         log.warning("These labels have no validation box, so nothing speaks for merging them: %s.", ", ".join(unscored))
@@ -83,15 +95,15 @@ def _precision_findings(source: Source) -> Findings:
     pairs = evidence.pairs(run.labels, config.tau)
 
     @cache
-    def trial() -> "Trial":
+    def scorer() -> "MergeScorer":
         return source.under_rule(connected_sets(pairs))
 
     stage = run.stage("costs", version=1, **source.rule_inputs, pairs=pairs, limit=config.search_limit)
     if not stage.done:
-        from unidist.labelspace.precision_cost import PrecisionCost
+        from unidist.labelspace.costs.map_cost import MapCost
 
         log.info("Costing the groups that %d pairs with evidence connect.", len(pairs))
-        cost = PrecisionCost(trial(), run.cost_mapper)
+        cost = MapCost(scorer(), run.cost_mapper)
         tried = search(run.labels, pairs, cost, config.search_limit)
         costs = _Costs(tried.exhaustive, list(tried.costs.items()), list(cost.merged.items()))
         stage.finish({"costs.json": msgspec.json.encode(costs)})
@@ -105,10 +117,10 @@ def _precision_findings(source: Source) -> Findings:
         return findings
     stage = run.stage("bootstrap", version=1, costs=stage.folder.name, tau=config.tau, resamples=config.bootstrap)
     if not stage.done:
-        from unidist.labelspace.bootstrap import resample_costs
+        from unidist.labelspace.costs.bootstrap import resample_costs
 
         log.info("Testing %d candidates on %d resamples.", len(groups), config.bootstrap)
-        resampled = resample_costs(trial(), groups, pairs, config.tau, config.bootstrap, run.cost_mapper)
+        resampled = resample_costs(scorer(), groups, pairs, config.tau, config.bootstrap, run.cost_mapper)
         stage.finish({"costs.npz": array_bytes({"costs": resampled})})
     return replace(findings, resampled=dict(zip(groups, stage.read_arrays("costs.npz")["costs"], strict=True)))
 

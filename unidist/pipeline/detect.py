@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from unidist.data.images.decoding import load_image, upright_rgb
 from unidist.data.labels import written_id
-from unidist.data.pictures import load_picture, upright_rgb
-from unidist.detector import CONFIG, MODEL
-from unidist.detector.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
 from unidist.errors import InputError, suggest
 from unidist.labelspace import space as space_file
 from unidist.labelspace.space import read_label_space
+from unidist.models import CONFIG, MODEL
+from unidist.models.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
 from unidist.pipeline.packages import require_packages
 from unidist.storage import locate
 
@@ -23,13 +23,13 @@ class Detection:
     """The unified class's position plus one, as in `unidist export`; or the data set's own id."""
     score: float
     box: tuple[float, float, float, float]
-    """x, y, width and height, in pixels of the upright picture."""
+    """x, y, width and height, in pixels of the upright image."""
     mask: dict[str, object] | None
     """COCO's run lengths, if the model has masks."""
 
 
 class Detector:
-    """A run's model. Calling it with a picture, or a picture's address, returns the detections, best first.
+    """A run's model. Calling it with an image, or an image's address, returns the detections, best first.
 
     Args:
         run: a run's output or a model's folder, on disk or on S3.
@@ -49,7 +49,7 @@ class Detector:
         require_packages(("torch", "detectron2", "timm"), "")
         import torch
 
-        from unidist.detector.saved import load_model
+        from unidist.models.saved import load_model
 
         self._model = load_model(folder).to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
         self._columns = list(range(len(space.classes)))
@@ -61,9 +61,9 @@ class Detector:
             self.freebase = {written_id(own.id): own.freebase for own in labels if own.freebase}
 
     def __call__(self, picture: Image.Image | str | os.PathLike[str], threshold: float = 0.5) -> list[Detection]:
-        from unidist.detector.prediction import output_for
+        from unidist.models.prediction import output_for
 
-        picture = upright_rgb(picture) if isinstance(picture, Image.Image) else load_picture(locate(os.fspath(picture)))
+        picture = upright_rgb(picture) if isinstance(picture, Image.Image) else load_image(locate(os.fspath(picture)))
         has_masks = self._model.architecture.masks
         found = Detect(self._columns, threshold, SCORED_PER_IMAGE, has_masks)([output_for(self._model, 0, picture)])
         texts = unpacked_masks([found]).to_pylist() if has_masks else [None] * len(found["score"])

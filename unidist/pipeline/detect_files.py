@@ -1,4 +1,4 @@
-"""`unidist detect`: a model's detections on many pictures, as a result file or as drawings."""
+"""`unidist detect`: a model's detections on many images, as a result file or as drawings."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,15 +9,15 @@ import msgspec
 from PIL import Image
 
 from unidist.console import log, track
-from unidist.data.pictures import PICTURE_SUFFIXES, UndecodableError, load_picture
-from unidist.data.readers.common import files_ending
-from unidist.detector.tasks import SCORED_FLOOR
+from unidist.data.formats.common import files_ending
+from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
 from unidist.errors import InputError
+from unidist.models.tasks import SCORED_FLOOR
 from unidist.parallel import in_batches
+from unidist.parsing.csv_files import csv_bytes
 from unidist.pipeline.detect import Detection, Detector
 from unidist.report.drawing import draw_detections, jpeg_bytes
 from unidist.storage import Location
-from unidist.storage.csv_files import csv_bytes
 
 
 def detect_files(
@@ -27,26 +27,26 @@ def detect_files(
     form: Literal["coco", "openimages", "pictures"],
     threshold: float | None,
 ) -> int:
-    """Write the detections on a picture, or on all below a folder. Return the number of pictures."""
+    """Write the detections on an image, or on all below a folder. Return the number of images."""
     folder = source if source.is_folder() else source.parent
-    names = files_ending(source, PICTURE_SUFFIXES) if source is folder else [source.name] * source.is_file()
+    names = files_ending(source, IMAGE_SUFFIXES) if source is folder else [source.name] * source.is_file()
     if not names:
-        raise InputError(f"{source}: found no pictures. Check the path.")
+        raise InputError(f"{source}: found no images. Check the path.")
     if (
         form == "pictures"
         and f"{target.resolved()}/".startswith(f"{folder.resolved()}/")
         and (source is folder or target.resolved() == folder.resolved())
     ):
-        raise InputError(f"{target}: the drawings would land among the pictures. Name a folder elsewhere.")
-    if form != "pictures" and (target.is_folder() or target.suffix in PICTURE_SUFFIXES):
-        raise InputError(f"{target}: this is a folder or a picture. Name a file for the results.")
+        raise InputError(f"{target}: the drawings would land among the images. Name a folder elsewhere.")
+    if form != "pictures" and (target.is_folder() or target.suffix in IMAGE_SUFFIXES):
+        raise InputError(f"{target}: this is a folder or an image. Name a file for the results.")
 
     if threshold is None:
         threshold = 0.5 if form == "pictures" else SCORED_FLOOR
     ids, count = _image_ids(names, as_numbers=form == "coco"), 0
     records: list[bytes] = []  # encoded at once: as objects, a large folder's would not fit in memory
-    rows = dict.fromkeys(names, "")  # A submission needs a row for a picture that cannot be decoded, too.
-    for name, picture in _pictures(folder, names):
+    rows = dict.fromkeys(names, "")  # A submission needs a row for an image that cannot be decoded, too.
+    for name, picture in _images(folder, names):
         found, count = detector(picture, threshold), count + 1
         if form == "pictures":
             drawn = draw_detections(picture, [(own.name, own.score, own.box, own.mask) for own in found])
@@ -65,7 +65,7 @@ def detect_files(
 
 
 def _image_ids(names: Sequence[str], *, as_numbers: bool) -> Mapping[str, int | str]:
-    """The bare stem, as in the public data sets, unless two pictures share one. Numbers, if all are numbers."""
+    """The bare stem, as in the public data sets, unless two images share one. Numbers, if all are numbers."""
     stems = {name: posixpath.splitext(posixpath.basename(name))[0] for name in names}
     if len(set(stems.values())) < len(names):
         return {name: name for name in names}
@@ -78,10 +78,10 @@ def _record(found: Detection) -> dict[str, object]:
     return {"category_id": found.id, "bbox": found.box, "score": found.score, **mask}
 
 
-def _pictures(folder: Location, names: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:
+def _images(folder: Location, names: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:
     def load(name: str) -> Image.Image | None:
         try:
-            return load_picture(folder / name)
+            return load_image(folder / name)
         except UndecodableError as error:
             log.warning("%s, and is skipped.", error)
             return None

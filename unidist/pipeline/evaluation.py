@@ -8,16 +8,16 @@ import numpy as np
 
 from unidist.console import log
 from unidist.data.table import Annotations
-from unidist.detector.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
 from unidist.labelspace import correspondence
 from unidist.labelspace.correspondence import Correspondence, correspond, correspondences_bytes
 from unidist.labelspace.space import LabelSpace
+from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
+from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.models import Model
 from unidist.pipeline.predictions import prediction_stage, read_detections, read_masks
 from unidist.pipeline.run import Run
 from unidist.report import metrics
-from unidist.storage.json_files import json_bytes
-from unidist.storage.stage import Stage
+from unidist.state.stage import Stage
 
 
 def evaluate(run: Run, models: Sequence[Model]) -> None:

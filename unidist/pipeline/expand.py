@@ -7,14 +7,16 @@ import msgspec
 from unidist.config import Config
 from unidist.data.classes import Classes
 from unidist.data.labels import Label
-from unidist.detector import MODEL, MODEL_FILES
 from unidist.errors import InputError
-from unidist.labelspace import Group, relations
+from unidist.labelspace import Group
 from unidist.labelspace import space as space_file
-from unidist.labelspace.expansion import classes_as_labels, expanded_space, expansion_rules, pairs_to_try
+from unidist.labelspace.formats.tables import LABELS, MERGE_COSTS, labels_bytes
 from unidist.labelspace.graph import connected_sets
+from unidist.labelspace.review import relations
+from unidist.labelspace.solve.expansion import classes_as_labels, expanded_space, expansion_rules, pairs_to_try
 from unidist.labelspace.space import LabelSpace, label_space_bytes, partitioned_space, read_label_space
-from unidist.labelspace.tables import LABELS, MERGE_COSTS, labels_bytes
+from unidist.models import MODEL, MODEL_FILES
+from unidist.parsing.csv_files import csv_bytes
 from unidist.pipeline.costs import evidence_of
 from unidist.pipeline.evaluation import evaluate
 from unidist.pipeline.models import Model, Training, default_recipe, frozen_model, publish_model
@@ -22,7 +24,6 @@ from unidist.pipeline.report import write_report
 from unidist.pipeline.run import Run, started
 from unidist.pipeline.sources import FileSource, Head, ModelSource, Source, matched_on_masks
 from unidist.storage import Location
-from unidist.storage.csv_files import csv_bytes
 
 MATCHES = "expansion.csv"
 
@@ -63,8 +64,8 @@ def _expand_model(run: Run, base: Location, limit: float) -> LabelSpace:
     recipe, folder = default_recipe(run), base / MODEL
     if not folder.is_folder():
         raise InputError(f"{folder}: this run has no model. Finish it, or give `predictions` for the new data set.")
-    from unidist.detector.rows import append_rows, merge_rows
-    from unidist.detector.saved import load_model, save_model
+    from unidist.models.cascade_rcnn.rows import append_rows, merge_rows
+    from unidist.models.saved import load_model, save_model
 
     space = read_label_space(folder / space_file.FILE)
     frozen, architecture = frozen_model(run, base)
@@ -99,15 +100,15 @@ def _match(source: Source, space: LabelSpace, limit: float) -> LabelSpace:
     pairs = pairs_to_try(evidence, labels, run.config.unify.tau)
     stage = run.stage("matches", version=1, **source.rule_inputs, pairs=pairs)
     if not stage.done:
-        from unidist.labelspace.precision_cost import PrecisionCost
+        from unidist.labelspace.costs.map_cost import MapCost
 
-        cost = PrecisionCost(source.under_rule(connected_sets(pairs)), run.cost_mapper)
+        cost = MapCost(source.under_rule(connected_sets(pairs)), run.cost_mapper)
         stage.finish({"costs.json": msgspec.json.encode(cost(pairs))})
     costs: dict[Group, float] = dict(zip(pairs, msgspec.json.decode(stage.read("costs.json")), strict=True))
     expanded = expanded_space(space, labels, costs, limit, expansion_rules(run.config.unify, space, run.labels))
 
     rows = (
-        [labels[new].name, old, labels[old].name, cost, evidence.precision[new, new], evidence.precision[old, new]]
+        [labels[new].name, old, labels[old].name, cost, evidence.ap[new, new], evidence.ap[old, new]]
         for (old, new), cost in costs.items()
     )
     run.publish(MATCHES, csv_bytes(["label", "class_id", "class", "cost", "own_ap", "class_ap"], rows))

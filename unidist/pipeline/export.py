@@ -6,15 +6,15 @@ import numpy as np
 import yaml
 
 from unidist.config import Config
-from unidist.data.writers import write_coco, write_yolo
+from unidist.data.formats.writers import write_coco, write_yolo
 from unidist.errors import InputError
 from unidist.labelspace import space as space_file
 from unidist.labelspace.align import bind
-from unidist.labelspace.foreign import Format, any_label_space_bytes, read_any_label_space
+from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
 from unidist.labelspace.space import label_space_bytes
+from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.run import reading
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes
 
 FORMAT = 1
 
@@ -39,7 +39,7 @@ def export_datasets(config: Config, folder: Location, form: Literal["coco", "yol
     with reading(config) as run:
         space = bind(read_any_label_space(source), run.labels, source)
         if form == "yolo":
-            run.require_pictures()
+            run.require_images()
     names, first_id = [own.name for own in space.classes], int(form == "coco")
 
     records = {}
@@ -47,7 +47,7 @@ def export_datasets(config: Config, folder: Location, form: Literal["coco", "yol
         classes, splits = np.array(space.class_ids(dataset.labels)), {}
         for split, annotations in dataset.splits.items():
             if form == "coco":
-                where = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.pictures or "")}
+                where = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.image_folder or "")}
                 write_coco(annotations, classes, names, folder / where["annotations"])
             else:
                 where = {"annotations": f"labels/{split}/{dataset.name}", "images": f"images/{split}/{dataset.name}"}

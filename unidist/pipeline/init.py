@@ -8,7 +8,7 @@ import yaml
 
 from unidist.config import FORMAT
 from unidist.console import log
-from unidist.data.discovery import find_splits
+from unidist.data.formats.discovery import find_splits
 from unidist.errors import InputError
 from unidist.storage import Location
 

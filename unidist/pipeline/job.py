@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from unidist.config import Config, SweepConfig
+from unidist.config import Config
 from unidist.console import log, without_secrets
 from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError, UnidistError
-from unidist.storage import record as record_file
-from unidist.storage.access import Access
-from unidist.storage.json_files import json_bytes
-from unidist.storage.lease import Lease
-from unidist.storage.record import Record, installed_versions, read_record
-from unidist.storage.stage import publish
+from unidist.parsing.json_files import json_bytes
+from unidist.state import record as record_file
+from unidist.state.access import Access
+from unidist.state.lease import Lease
+from unidist.state.record import Record, installed_versions, read_record
+from unidist.state.stage import publish
+from unidist.uml.config import SweepConfig
 
 _RAYS_UPLOADS = "/runtime_resources/working_dir_files/"
 

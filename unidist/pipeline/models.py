@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from unidist.console import log, track
-from unidist.detector import BEST, CHECKPOINTS, CONFIG, MODEL, MODEL_FILES
-from unidist.detector.recipe import Architecture, Recipe
 from unidist.errors import InputError
 from unidist.labelspace import space as space_file
 from unidist.labelspace.space import LabelSpace, label_space_bytes, partitioned_space
+from unidist.models import CONFIG, MODEL, MODEL_FILES
+from unidist.models.architecture import Architecture
 from unidist.pipeline.run import Run
 from unidist.report import REPORT, metrics
+from unidist.state.stage import Stage, checksum
 from unidist.storage import Location
-from unidist.storage.stage import Stage, checksum
+from unidist.training import BEST, CHECKPOINTS
+from unidist.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from unidist.detector.examples import TrainingSet
+    from unidist.training.examples import TrainingSet
 
 _VALIDATIONS, _LONGEST_WITHOUT_VALIDATION = 20, 5000
 _BEST_FILES = [f"{BEST}/{name}" for name in MODEL_FILES]
@@ -52,8 +54,8 @@ def merged_model(run: Run, partitioned: Model, space: LabelSpace) -> Model:
     groups = [partitioned.space.class_ids(unified.members) for unified in space.classes]
     stage = run.stage("merged", version=1, model=partitioned.stage.digest, groups=groups)
     if not stage.done:
-        from unidist.detector.rows import merge_rows
-        from unidist.detector.saved import load_model, save_model
+        from unidist.models.cascade_rcnn.rows import merge_rows
+        from unidist.models.saved import load_model, save_model
 
         save_model(merge_rows(load_model(partitioned.stage.verified()), groups), stage.folder)
         stage.commit(MODEL_FILES)
@@ -74,7 +76,7 @@ def unified_training(run: Run, space: LabelSpace, merged: Model | None) -> "Trai
 
 def frozen_model(run: Run, base: Location) -> tuple[Stage, Architecture]:
     """A copy of another run's model, as a stage of this one."""
-    from unidist.detector.saved import read_model_config
+    from unidist.models.saved import read_model_config
 
     files = {name: (base / MODEL / name).read() for name in MODEL_FILES}
     stage = run.stage("frozen", version=1, files={name: checksum(data) for name, data in files.items()})
@@ -150,7 +152,7 @@ class Training:
                 "masks": has_masks and own.masks_digest(),
                 "ancestors": self._ancestors[dataset],
                 "share": self._shares[dataset],
-                "pictures": own.pictures_digest(),
+                "pictures": own.images_digest(),
                 "columns": self._columns[dataset],
                 "class_aware": run.config.datasets[dataset].class_aware,
             }
@@ -177,8 +179,8 @@ class Training:
 
     def _train(self) -> None:
         stage, run, recipe = self.model.stage, self._run, self._recipe
-        from unidist.detector.examples import Loading
-        from unidist.detector.training import RESULT_FILES, TrainingJob, train
+        from unidist.training.examples import Loading
+        from unidist.training.loop import RESULT_FILES, TrainingJob, train
 
         config, classes = run.config.train, len(self.model.space.classes)
         usual_interval = recipe.steps // _VALIDATIONS if recipe.steps > _LONGEST_WITHOUT_VALIDATION else 0
@@ -205,8 +207,8 @@ class Training:
         stage.commit([*RESULT_FILES, *(stage.folder.files().keys() & _BEST_FILES)])
 
     def _training_set(self, dataset: str) -> "TrainingSet":
-        from unidist.detector.examples import TrainingSet
-        from unidist.detector.validation import sample_of
+        from unidist.training.examples import TrainingSet
+        from unidist.training.validation import sample_of
 
         class_aware, val = self._run.config.datasets[dataset].class_aware, self._run.splits("val").get(dataset)
         masks = self._recipe.architecture.masks and not self._rows_only

@@ -5,15 +5,15 @@ from dataclasses import fields
 
 import numpy as np
 
-from unidist.data.results import MaskResults, results_bytes
+from unidist.data.results.files import MaskResults, results_bytes
 from unidist.data.table import Annotations, Arrays, Detections, joined_arrays, renumbered
-from unidist.detector.tasks import Detect, Task, unpacked_masks
+from unidist.models.tasks import Detect, Task, unpacked_masks
 from unidist.parallel import in_batches
 from unidist.pipeline.models import Model
 from unidist.pipeline.run import Run
 from unidist.pipeline.shards import read_shards, write_shards
+from unidist.state.stage import Stage
 from unidist.storage import Location
-from unidist.storage.stage import Stage
 
 RESULTS = "predictions"
 
@@ -48,15 +48,15 @@ def prediction_stage(run: Run, model: Model, split: Annotations, task: Task) -> 
         version=1,
         model=model.stage.digest,
         split=split.title,  # Two splits of numbered, uncompressed frames can differ in nothing else.
-        pictures=split.pictures_digest(),
+        pictures=split.images_digest(),
         task={type(task).__name__: task},
     )
     if stage.done:
         return stage
-    from unidist.detector.prediction import Request, predict
+    from unidist.models.prediction import PredictionJob, predict
 
-    shards = {name: [(row, *split.picture(row)) for row in rows] for name, rows in _shards(split).items()}
-    request = Request(model.stage.verified(), "cuda" if run.on_gpu else "cpu", task)
+    shards = {name: [(row, *split.image_file(row)) for row in rows] for name, rows in _shards(split).items()}
+    request = PredictionJob(model.stage.verified(), "cuda" if run.on_gpu else "cpu", task)
     # One number for all splits keeps the same actors warm from one to the next.
     most_shards = max(len(_shards(own)) for own in (split, *run.splits("val").values(), *run.splits("test").values()))
     mapper = run.cluster.actors(min(run.workers, most_shards), gpu=run.on_gpu)

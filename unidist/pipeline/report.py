@@ -9,10 +9,9 @@ from PIL import Image
 from pyarrow import csv
 
 from unidist.data.dataset import Dataset
-from unidist.data.pictures import PictureFinder, UndecodableError, load_picture
+from unidist.data.images.decoding import ImageFinder, UndecodableError, load_image
 from unidist.data.table import Annotations, Detections, Floats
-from unidist.detector import LOSS_CURVE
-from unidist.labelspace.review import Review
+from unidist.labelspace.review.cases import Review
 from unidist.labelspace.space import LabelSpace
 from unidist.parallel import map_in_batches, map_in_threads
 from unidist.pipeline.evaluation import scored_detections
@@ -22,7 +21,8 @@ from unidist.pipeline.run import Run
 from unidist.report import REPORT, crops, metrics
 from unidist.report.contents import Contents, Sample
 from unidist.report.drawing import draw_detections, jpeg_bytes
-from unidist.storage.stage import fingerprint
+from unidist.state.stage import fingerprint
+from unidist.training import LOSS_CURVE
 
 _SAMPLES, _SAMPLE_SIDE, _SHOWN_SCORE = 3, 480, 0.5  # for each data set
 
@@ -42,20 +42,20 @@ def write_report(run: Run, space: LabelSpace, models: Sequence[Model]) -> None:
         metrics.read_metrics(run.config.output / metrics.FILE) if models else {},
         {own.stage.name: _losses(own) for own in models if LOSS_CURVE in own.stage.files},
         _samples(run, models[-1]) if models else (),
-        has_checked_pictures=run.has_pictures,
+        has_checked_images=run.has_images,
     )
     run.publish(REPORT, run_page(contents))
 
 
 def _strips(run: Run, dataset: Dataset) -> list[bytes]:
     """From validation, whose boxes decided; and from training where those are too few."""
-    chosen: list[list[crops.Example]] = [[] for _ in dataset.labels]
-    for split in (own for name in ("val", "train") if (own := dataset.splits.get(name)) and own.pictures):
+    chosen: list[list[crops.BoxInImage]] = [[] for _ in dataset.labels]
+    for split in (own for name in ("val", "train") if (own := dataset.splits.get(name)) and own.image_folder):
         if any(len(own) < crops.COUNT for own in chosen):
             chosen = [(own + more)[: crops.COUNT] for own, more in zip(chosen, _examples(split), strict=True)]
     if not any(chosen):
         return [b""] * len(chosen)
-    pictures = [own.pictures_digest() for own in dataset.splits.values()]
+    pictures = [own.images_digest() for own in dataset.splits.values()]
     places = [[(own.file.name, own.xywh) for own in examples] for examples in chosen]
     stage = run.stage("crops", version=1, dataset=dataset.name, pictures=pictures, places=fingerprint(places))
     if not stage.done:
@@ -64,26 +64,26 @@ def _strips(run: Run, dataset: Dataset) -> list[bytes]:
     return msgspec.msgpack.decode(stage.read("strips.msgpack"))
 
 
-def _examples(split: Annotations) -> Iterator[list[crops.Example]]:
-    """For each label. Where only the annotations were checked, the pictures are yet to be found."""
-    assert split.pictures is not None
-    finder = None if split.images.bytes.any() else PictureFinder(split.pictures.files())
+def _examples(split: Annotations) -> Iterator[list[crops.BoxInImage]]:
+    """For each label. Where only the annotations were checked, the images are yet to be found."""
+    assert split.image_folder is not None
+    finder = None if split.images.bytes.any() else ImageFinder(split.image_folder.files())
     for boxes in crops.choose_boxes(split):
         examples = []
         for image, xywh in zip(split.boxes.image[boxes].tolist(), split.boxes.xywh[boxes].tolist(), strict=True):
             name = split.images.file[image].as_py()
             if name := finder.find(name) if finder else name:
-                examples.append(crops.Example(split.pictures / name, split.picture(image)[1], xywh))
+                examples.append(crops.BoxInImage(split.image_folder / name, split.image_file(image)[1], xywh))
         yield examples
 
 
-def _draw_strips(_: None, labels: Sequence[list[crops.Example]]) -> list[bytes]:
+def _draw_strips(_: None, labels: Sequence[list[crops.BoxInImage]]) -> list[bytes]:
     return [crops.draw_strip(examples) for examples in labels]
 
 
 def _classes_by_lambda(run: Run, review: Review) -> list[tuple[float, int]]:
     config, costs = run.config.unify, fingerprint(sorted(review.findings.tried.costs.items()))
-    settings = [config.reward, config.tau, config.weighting, review.rules.forced, review.rules.forbidden]
+    settings = [config.lambda_, config.tau, config.weighting, review.rules.forced, review.rules.forbidden]
     stage = run.stage("lambdas", version=1, labels=len(run.labels), costs=costs, settings=settings)
     if not stage.done:
         stage.finish({"classes.json": msgspec.json.encode(review.classes_by_lambda())})
@@ -102,7 +102,7 @@ def _samples(run: Run, model: Model) -> list[Sample]:
         stage, names = scored_detections(run, model, split, columns), [model.space.classes[own].name for own in columns]
         for row in np.unique(np.linspace(0, len(split.images) - 1, _SAMPLES).astype(int)).tolist():
             try:
-                picture = load_picture(*split.picture(row))
+                picture = load_image(*split.image_file(row))
             except UndecodableError:
                 continue
             found = read_shard_of(stage, row)

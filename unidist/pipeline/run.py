@@ -6,27 +6,27 @@ from functools import cached_property
 
 from unidist.config import Config
 from unidist.console import log
+from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
-from unidist.data.inspection import PICTURES_PER_SHARD, inspect_here, inspect_pictures
+from unidist.data.images.inspection import IMAGES_PER_SHARD, inspect_here, inspect_images
 from unidist.data.labels import Label, find_label
 from unidist.data.parents import Parents, ancestors_across, with_own_parents
-from unidist.data.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.table import Annotations, Arrays, joined_arrays
 from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError
-from unidist.labelspace.review import Review
+from unidist.labelspace.review.cases import Review
 from unidist.parallel import Map, in_batches, map_in_threads
 from unidist.pipeline.job import working_on
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.shards import numbered, read_shards, write_shards
+from unidist.state.stage import Stage, fingerprint
 from unidist.storage import Location
-from unidist.storage.stage import Stage, fingerprint
 
 
 class Run:
     def __init__(self, config: Config, cluster: Cluster, *, pictures: bool = True) -> None:
         """Without `pictures`, the run can only work on annotations and result files."""
-        self.config, self.cluster, self.has_pictures = config, cluster, pictures
+        self.config, self.cluster, self.has_images = config, cluster, pictures
         # For the report: what the check found, and the reasons behind a label space that was learned.
         self.problems: list[Problem] = []
         self.review: Review | None = None
@@ -55,21 +55,21 @@ class Run:
 
     @property
     def _parents(self) -> Parents:
-        """Without pictures, unseen data sets are not read."""
-        return self.config.parents_without(() if self.has_pictures else self.config.unseen)
+        """Without images, unseen data sets are not read."""
+        return self.config.parents_without(() if self.has_images else self.config.unseen)
 
     def check(
         self, most_per_kind: int = SHOWN_PER_KIND, fewest_to_store: int = 0
     ) -> tuple[list[Dataset], list[Problem]]:
-        """What was found out about a split's pictures is a stage, if they are at least `fewest_to_store`."""
+        """What was found out about a split's images is a stage, if they are at least `fewest_to_store`."""
 
         def inspect(title: str, folder: Location, files: Sequence[tuple[str, int]]) -> Arrays:
             return (self._inspect if len(files) >= fewest_to_store else inspect_here)(title, folder, files)
 
-        configs = {**self.config.datasets, **(self.config.unseen if self.has_pictures else {})}
+        configs = {**self.config.datasets, **(self.config.unseen if self.has_images else {})}
         log.info("Checking %s.", ", ".join(configs))
         options = ReadOptions(
-            "all" if self.has_pictures else "needed", inspect, self.config.duplicates, False, most_per_kind
+            "all" if self.has_images else "needed", inspect, self.config.duplicates, False, most_per_kind
         )
         datasets, problems = read_datasets(configs, options)
         return datasets, problems + list(self._bad_references(datasets, problems))
@@ -132,22 +132,22 @@ class Run:
         """Refuse now what would otherwise fail after hours of training."""
         without = "To learn a label space without it, give `predictions` in the config."
         require_packages(("torch", "detectron2", "timm"), without)
-        self.require_pictures()
+        self.require_images()
 
-    def require_pictures(self) -> None:
+    def require_images(self) -> None:
         for dataset in self._all_datasets:
             for split, annotations in dataset.splits.items():
-                if annotations.pictures is None:
+                if annotations.image_folder is None:
                     raise InputError(
-                        f"{annotations.source}: found no pictures for these annotations. "
+                        f"{annotations.source}: found no images for these annotations. "
                         f"Set `images` in {dataset.name}'s {split} split."
                     )
 
     def _inspect(self, title: str, folder: Location, files: Sequence[tuple[str, int]]) -> Arrays:
         stage = self.stage("pictures", version=1, split=title, pictures=fingerprint(files))
         if not stage.done:
-            shards = numbered(in_batches(files, PICTURES_PER_SHARD))
-            write_shards(stage, shards, self.cluster.map_where_quicker, inspect_pictures, folder, f"Inspecting {title}")
+            shards = numbered(in_batches(files, IMAGES_PER_SHARD))
+            write_shards(stage, shards, self.cluster.map_where_quicker, inspect_images, folder, f"Inspecting {title}")
         return joined_arrays(read_shards(stage))
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from unidist.data.checks.problems import raise_or_log
 from unidist.data.dataset import ReadOptions, read_datasets
-from unidist.data.problems import raise_or_log
-from unidist.data.results import TABLE_SUFFIXES, read_mask_results, read_results
+from unidist.data.results.files import TABLE_SUFFIXES, read_mask_results, read_results
 from unidist.data.settings import DataConfig, SplitConfig
 from unidist.data.table import Protocol
 from unidist.scoring.scores import Scores, score, warn_of_crowding

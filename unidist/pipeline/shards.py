@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from unidist.console import track
 from unidist.data.table import Arrays
 from unidist.parallel import Item, Map, Shared
-from unidist.storage.stage import Stage, array_bytes
+from unidist.state.stage import Stage, array_bytes
 
 
 def numbered(batches: Sequence[Sequence[Item]]) -> dict[str, Sequence[Item]]:

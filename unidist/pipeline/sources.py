@@ -11,26 +11,26 @@ import pyarrow as pa
 
 from unidist.config import Config
 from unidist.console import log
+from unidist.data.checks.problems import Problem, Problems
 from unidist.data.classes import Classes
 from unidist.data.dataset import Dataset
 from unidist.data.labels import Label
-from unidist.data.problems import Problem, Problems
-from unidist.data.results import read_mask_results, read_results
+from unidist.data.results.files import read_mask_results, read_results
 from unidist.data.table import Annotations, Arrays, Detections, joined_arrays
 from unidist.data.top_up import top_up_images, topped_up
-from unidist.detector.tasks import Detect, GatherLogits, unpacked_masks
 from unidist.errors import InputError
 from unidist.labelspace import Group
+from unidist.models.tasks import Detect, GatherLogits, unpacked_masks
 from unidist.parallel import map_in_threads
 from unidist.pipeline.models import Model
 from unidist.pipeline.predictions import predict_every_head, prediction_stage, read_detections, read_masks
 from unidist.pipeline.run import Run
 from unidist.pipeline.shards import read_shards
+from unidist.state.stage import checksum
 from unidist.storage import Location
-from unidist.storage.stage import checksum
 
 if TYPE_CHECKING:
-    from unidist.labelspace.trial import Trial
+    from unidist.labelspace.costs.scorer import MergeScorer
     from unidist.scoring.mask_table import MaskTable
     from unidist.scoring.truth import Truth
 
@@ -56,9 +56,9 @@ class Source(ABC):
         self.rule_inputs = self.inputs | {"rule": rule}  # and this for `under_rule`
 
     @cached_property
-    def union(self) -> "Trial":
-        from unidist.labelspace.merged import Union
-        from unidist.labelspace.trial import Trial
+    def union(self) -> "MergeScorer":
+        from unidist.labelspace.costs.merged import Union
+        from unidist.labelspace.costs.scorer import MergeScorer
 
         def on(dataset: str) -> tuple["Truth", Union]:
             truth, table = self._truth(dataset)
@@ -71,7 +71,7 @@ class Source(ABC):
 
         found = dict(zip(self._splits, map_in_threads(lambda _, name: on(name), None, list(self._splits)), strict=True))
         truths = {dataset: truth for dataset, (truth, _) in found.items()}
-        return Trial(self.labels, truths, {dataset: union for dataset, (_, union) in found.items()})
+        return MergeScorer(self.labels, truths, {dataset: union for dataset, (_, union) in found.items()})
 
     def _truth(self, dataset: str) -> "tuple[Truth, MaskTable | None]":
         from unidist.scoring.truth import index_truth
@@ -83,7 +83,7 @@ class Source(ABC):
 
         return truth, MaskTable(self._splits[dataset], truth)
 
-    def under_rule(self, components: Sequence[Group]) -> "Trial":
+    def under_rule(self, components: Sequence[Group]) -> "MergeScorer":
         """The trial that merges labels within each of `components` by the config's rule."""
         return self.union
 
@@ -109,9 +109,9 @@ class ModelSource(Source):
         digests |= {f"{dataset}/train": stage.digest for dataset, stage in self._top_up_stages.items()}
         super().__init__(run, labels, splits, digests, rule)
 
-    def under_rule(self, components: Sequence[Group]) -> "Trial":
+    def under_rule(self, components: Sequence[Group]) -> "MergeScorer":
         """For `mean`, run the model a second time, now that it is known whose logits are needed."""
-        from unidist.labelspace.merged import Mean
+        from unidist.labelspace.costs.merged import Mean
 
         if not self._averages:
             return self.union

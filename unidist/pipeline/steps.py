@@ -4,10 +4,10 @@ from typing import Literal
 
 from unidist.config import Config
 from unidist.console import log
+from unidist.data.checks.problems import Problem
 from unidist.data.dataset import Dataset
-from unidist.data.problems import Problem
 from unidist.errors import InputError
-from unidist.labelspace.rules import resolve_rules
+from unidist.labelspace.solve.rules import resolve_rules
 from unidist.labelspace.space import LabelSpace
 from unidist.pipeline.costs import require_validation
 from unidist.pipeline.evaluation import evaluate, find_correspondences

@@ -4,22 +4,22 @@ from unidist.config import FILE as CONFIG_FILE
 from unidist.config import config_bytes
 from unidist.console import log
 from unidist.data.labels import find_label
-from unidist.detector import MODEL
 from unidist.errors import InputError
-from unidist.labelspace import relations
 from unidist.labelspace import space as space_file
 from unidist.labelspace.align import bind
-from unidist.labelspace.explain import reasons
-from unidist.labelspace.foreign import read_any_label_space
-from unidist.labelspace.learn import learn_label_space
-from unidist.labelspace.review import Review
-from unidist.labelspace.rules import resolve_rules
+from unidist.labelspace.formats.foreign import read_any_label_space
+from unidist.labelspace.formats.tables import LABELS, MERGE_COSTS, labels_bytes, merge_costs_bytes
+from unidist.labelspace.review import relations
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.review.explain import reasons
+from unidist.labelspace.solve.learn import learn_label_space
+from unidist.labelspace.solve.rules import resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, name_classes, read_label_space
-from unidist.labelspace.tables import LABELS, MERGE_COSTS, labels_bytes, merge_costs_bytes
+from unidist.models import MODEL
 from unidist.pipeline.costs import measure_merges
 from unidist.pipeline.run import Run
 from unidist.report import REPORT
-from unidist.storage.stage import fingerprint
+from unidist.state.stage import fingerprint
 
 _DOUBTS_SHOWN = 10
 
@@ -87,12 +87,12 @@ def _learn(run: Run) -> Review:
         version=1,
         candidates=fingerprint([run.labels, sorted(findings.tried.costs.items()), table.exhaustive]),
         tau=config.tau,
-        reward=config.reward,
+        reward=config.lambda_,
         weighting=config.weighting,
         rules=rules,
     )
     if not stage.done:
-        space = learn_label_space(run.labels, table, config.reward, config.weighting, rules)
+        space = learn_label_space(run.labels, table, config.lambda_, config.weighting, rules)
         stage.finish({space_file.FILE: label_space_bytes(space)})
     return Review(findings, rules, read_label_space(stage.verified() / space_file.FILE))
 

@@ -43,10 +43,10 @@ def _chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 @_chart
 def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, where_tau_binds: float) -> Figure:
     figure = Figure(figsize=(7, 2.8), layout="constrained")
-    axes, (rewards, counts) = figure.subplots(), zip(*points, strict=True)
-    axes.plot(rewards, counts, marker=".", color="tab:blue")
+    axes, (lambdas, counts) = figure.subplots(), zip(*points, strict=True)
+    axes.plot(lambdas, counts, marker=".", color="tab:blue")
     axes.plot(chosen, dict(points)[chosen], "o", markersize=9, color="tab:orange", label="this run")
-    axes.axvspan(where_tau_binds, 1.03 * max(rewards), color="0.92", zorder=0, label="tau binds")
+    axes.axvspan(where_tau_binds, 1.03 * max(lambdas), color="0.92", zorder=0, label="tau binds")
     axes.set(xlabel="lambda", ylabel="classes", xlim=(0, None), ylim=(min(counts) - 1, max(counts) + 1))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside right upper")

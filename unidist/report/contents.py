@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from unidist.data.checks.problems import Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import Label
-from unidist.data.problems import Problem
 from unidist.data.table import Floats
-from unidist.labelspace.review import Review
+from unidist.labelspace.review.cases import Review
 from unidist.labelspace.space import LabelSpace
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A picture with its detections drawn on."""
+    """An image with its detections drawn on."""
 
     caption: str
     jpeg: bytes
@@ -32,4 +32,4 @@ class Contents:
     metrics: Mapping[str, Any] = field(default_factory=dict)  # as in metrics.json
     losses: Mapping[str, Mapping[str, Floats]] = field(default_factory=dict)  # by model and column
     samples: Sequence[Sample] = ()
-    has_checked_pictures: bool = True
+    has_checked_images: bool = True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from unidist.data.pictures import UndecodableError, load_picture
+from unidist.data.images.decoding import UndecodableError, load_image
 from unidist.data.table import Annotations, Indices, run_starts
 from unidist.report.drawing import jpeg_bytes
 from unidist.storage import Location
@@ -16,14 +16,14 @@ _CONTEXT = 1.3  # a crop's side, in the box's longer sides
 _MOST_CONSIDERED = 200
 
 
-class Example(NamedTuple):
+class BoxInImage(NamedTuple):
     file: Location
-    size: tuple[int, int]  # of the picture, as annotated
+    size: tuple[int, int]  # of the image, as annotated
     xywh: list[float]
 
 
 def choose_boxes(split: Annotations) -> list[Indices]:
-    """For each label: boxes of different pictures, at random among the larger half, in which one can see something."""
+    """For each label: boxes of different images, at random among the larger half, in which one can see something."""
     boxes, random = split.boxes, np.random.default_rng(0)
     rows = random.permutation(np.flatnonzero(~boxes.crowd))
     rows = rows[np.argsort(boxes.label[rows], kind="stable")]
@@ -35,8 +35,8 @@ def choose_boxes(split: Annotations) -> list[Indices]:
     return chosen
 
 
-def draw_strip(examples: Sequence[Example]) -> bytes:
-    """Empty if none of the pictures can be read."""
+def draw_strip(examples: Sequence[BoxInImage]) -> bytes:
+    """Empty if none of the images can be read."""
     crops = [crop for example in examples if (crop := _crop(example))]
     strip = Image.new("RGB", (SIDE * COUNT, SIDE), "white")
     for place, crop in enumerate(crops):
@@ -44,9 +44,9 @@ def draw_strip(examples: Sequence[Example]) -> bytes:
     return jpeg_bytes(strip, quality=80) if crops else b""
 
 
-def _crop(example: Example) -> Image.Image | None:
+def _crop(example: BoxInImage) -> Image.Image | None:
     try:
-        picture = load_picture(example.file, example.size)
+        picture = load_image(example.file, example.size)
     except UndecodableError:
         return None
     size, corner = np.array(picture.size), np.array(example.xywh[:2])

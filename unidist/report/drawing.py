@@ -1,4 +1,4 @@
-"""Detections, drawn on their picture."""
+"""Detections, drawn on their image."""
 
 import io
 import zlib

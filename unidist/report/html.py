@@ -7,9 +7,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from unidist import __version__
 from unidist.console import printable
 from unidist.report.words import figure, percent, trial_settings
+from unidist.version import __version__
 
 
 def render(template: str, **values: object) -> bytes:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes, read_versioned_json
 
 FORMAT = 1
 FILE = "metrics.json"

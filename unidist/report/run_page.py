@@ -6,14 +6,14 @@ from typing import Any
 
 from unidist.data.labels import Label, printed_names, references
 from unidist.errors import some
-from unidist.labelspace.findings import FEWEST_BOXES
-from unidist.labelspace.review import MOST_NEAR_MISSES, Case
+from unidist.labelspace.review.cases import MOST_NEAR_MISSES, Case
+from unidist.labelspace.review.findings import FEWEST_BOXES
 from unidist.report.charts import lambda_chart, loss_chart
 from unidist.report.contents import Contents
 from unidist.report.html import render
 from unidist.report.metrics import MODELS
 from unidist.scoring.truth import index_truth
-from unidist.storage.stage import fingerprint
+from unidist.state.stage import fingerprint
 
 _NOTABLE_LOSS, _WEAK = 0.05, 0.5  # of AP50
 
@@ -66,7 +66,7 @@ def run_page(contents: Contents) -> bytes:
         in_class_order=[rows[label] for _, case in classes for label in case.labels],
         cautions=list(_cautions(contents, rows, models, len(doubtful))),
         lambda_chart=review
-        and lambda_chart(contents.classes_by_lambda, review.findings.config.reward, review.where_tau_binds),
+        and lambda_chart(contents.classes_by_lambda, review.findings.config.lambda_, review.where_tau_binds),
         loss_charts=[loss_chart(model, columns) for model, columns in contents.losses.items()],
         state={"key": fingerprint(names), "labels": names, **rules},
     )
@@ -106,7 +106,7 @@ def _cautions(contents: Contents, rows: Sequence[_LabelRow], models: Sequence[st
         if forced := [group for group in review.rules.forced if group not in review.findings.tried.costs]:
             yield f"unify.force alone speaks for merging {named([rows[own] for group in forced for own in group])}."
     if not any(contents.crops.values()):
-        yield "No pictures were found, so there are no crops. Set each split's `images`."
+        yield "No images were found, so there are no crops. Set each split's `images`."
     if models and "unified" not in models:
         yield "The unified model has not been trained on these classes."
     if not contents.space.exhaustive:
@@ -124,4 +124,4 @@ def _cautions(contents: Contents, rows: Sequence[_LabelRow], models: Sequence[st
         if weak := [own for own in scored if (own.scores[last]["AP50"] or 0) < _WEAK]:
             yield f"The {last} model has an AP50 below {_WEAK} on {named(weak)}."
     if any(own.kind == "duplicate-image" for own in contents.problems):
-        yield "The check found pictures that are in two splits. Unless they were dropped, they may flatter the scores."
+        yield "The check found images that are in two splits. Unless they were dropped, they may flatter the scores."

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from unidist.console import Activity
-from unidist.detector import CHECKPOINTS
 from unidist.errors import InputError
+from unidist.parsing.json_files import decode_json
 from unidist.report import metrics
-from unidist.storage import Location, lease
-from unidist.storage.json_files import decode_json
-from unidist.storage.lease import Holder, read_holder
-from unidist.storage.record import read_record
-from unidist.storage.stage import MANIFEST, STAGES
+from unidist.state import lease
+from unidist.state.lease import Holder, read_holder
+from unidist.state.record import read_record
+from unidist.state.stage import MANIFEST, STAGES
+from unidist.storage import Location
+from unidist.training import CHECKPOINTS
 from unidist.uml import FINDINGS
 
 FORMAT = 1

@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.table import Table
 
 from unidist.console import printable
+from unidist.data.checks.problems import Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import printed_names, references
-from unidist.data.problems import Problem
-from unidist.detector import MODEL
 from unidist.labelspace import space as space_file
 from unidist.labelspace.compare import Comparison
 from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.models import MODEL
 from unidist.report import REPORT, metrics
 from unidist.report.status import Status
 from unidist.report.words import figure

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unidist.data.results import MaskResults
+from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections
 from unidist.scoring.scores import Scores, score_classes, summarise
 

@@ -162,7 +162,7 @@ def average_precision(outcomes: Outcomes, positives: int) -> float:
 
 
 @kernel
-def resampled_precisions(truth: Truth, label: int, image: Indices, outcomes: Outcomes, counts: Indices) -> Floats:
+def resampled_aps(truth: Truth, label: int, image: Indices, outcomes: Outcomes, counts: Indices) -> Floats:
     """The AP in each resample, in which image i occurs `counts[i, resample]` times."""
     resamples = counts.shape[1]
     positives = np.zeros(resamples, np.int64)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unidist.data.results import MaskResults
+from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections, Floats, Indices
 from unidist.errors import InputError
 from unidist.scoring.protocol_kernels import box_overlaps

@@ -96,7 +96,7 @@ def coco_curves(
 
 
 @kernel
-def open_images_precision(truth: Truth, positives: int, spans: Indices, overlaps: Floats, miss_counts: Flags) -> float:
+def open_images_ap(truth: Truth, positives: int, spans: Indices, overlaps: Floats, miss_counts: Flags) -> float:
     """The challenge's AP: the area under the whole envelope, at IoU 0.5.
 
     A detection tries only the box that it overlaps most. Failing that, it may lie in a group-of box,

@@ -8,13 +8,13 @@ import numpy as np
 
 from unidist.console import log
 from unidist.data.labels import Label, printed_names
-from unidist.data.results import MaskResults
+from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections, Flags, Floats, Indices, Protocol, run_starts
 from unidist.errors import InputError
 from unidist.parallel import map_in_threads
 from unidist.scoring.kernels import rank
 from unidist.scoring.overlaps import Shapes, box_shapes, mask_shapes
-from unidist.scoring.protocol_kernels import coco_curves, earlier_in_image, find_spans, open_images_precision
+from unidist.scoring.protocol_kernels import coco_curves, earlier_in_image, find_spans, open_images_ap
 from unidist.scoring.truth import Truth, index_truth
 
 Scores = dict[str, Any]  # figures, None where undefined; and `classes`, with each one's AP, AP50 and boxes
@@ -37,7 +37,7 @@ def score_classes(
     protocol, count = annotations.protocol, len(annotations.labels)
     if protocol != "openimages" and not annotations.in_pixels:
         raise InputError(
-            f"{annotations.source}: these boxes are fractions of pictures that were not found. Set `images`."
+            f"{annotations.source}: these boxes are fractions of images that were not found. Set `images`."
         )
     shapes = box_shapes(annotations, detections) if masks is None else mask_shapes(annotations, detections, masks)
     truth = index_truth(replace(annotations, verified=None) if protocol == "coco" else annotations)
@@ -78,7 +78,7 @@ class _Scorer:
         spans, verified, total = find_spans(truth, label, image[rows])
         overlaps, positives = self.shapes.overlaps(truth, rows, spans, total), self.positives[:, label]
         if self.protocol == "openimages":
-            return np.full((1, 1, 1), open_images_precision(truth, positives[0], spans, overlaps, verified))
+            return np.full((1, 1, 1), open_images_ap(truth, positives[0], spans, overlaps, verified))
         area, depths = self.shapes.area(rows), np.array([1, 10, COCO_CAP] if self.protocol == "coco" else [LVIS_CAP])
         return np.array(
             [

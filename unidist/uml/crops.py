@@ -1,4 +1,4 @@
-"""Examples that are still pictures: files in folders, or the boxes of detection data."""
+"""Examples that are still images: files in folders, or the boxes of detection data."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from unidist.console import log
-from unidist.data.pictures import PICTURE_SUFFIXES, load_picture
+from unidist.data.images.decoding import IMAGE_SUFFIXES, load_image
 from unidist.data.table import Annotations
 from unidist.errors import InputError
 from unidist.storage import Location
@@ -26,38 +26,36 @@ class Crop:
     bytes: int
     label: str = ""  # the class
     domain: str = ""
-    corners: tuple[int, int, int, int] | None = None  # None for the whole picture
+    corners: tuple[int, int, int, int] | None = None  # None for the whole image
     size: tuple[int, int] | None = None  # the width and height that `corners` refer to
 
     def load(self) -> Image.Image:
-        return load_picture(self.file, self.size).crop(self.corners)
+        return load_image(self.file, self.size).crop(self.corners)
 
 
-def list_pictures(folder: Location, levels: Sequence[str] = (), apart: Sequence[Location] = ()) -> list[Crop]:
-    """`levels` names the folders above each picture, of "domain" and "class". Deeper folders do not matter."""
+def list_images(folder: Location, levels: Sequence[str] = (), apart: Sequence[Location] = ()) -> list[Crop]:
+    """`levels` names the folders above each image, of "domain" and "class". Deeper folders do not matter."""
     crops, others = [], 0
     layout = "/".join([*levels, "picture"])
     for name, size in visible_files(folder, apart).items():
         *parents, _ = name.split("/")
-        if (folder / name).suffix not in PICTURE_SUFFIXES:
+        if (folder / name).suffix not in IMAGE_SUFFIXES:
             others += len(parents) >= len(levels)
             continue
         if len(parents) < len(levels):
-            raise InputError(
-                f"{folder / name}: pictures here should be laid out as {layout}. Move it, or fix the path."
-            )
+            raise InputError(f"{folder / name}: images here should be laid out as {layout}. Move it, or fix the path.")
         found = {level: _folder_meaning(parent) for level, parent in zip(levels, parents, strict=False)}
         crops.append(
             Crop(folder / name, require_utf8(folder, name), size, found.get("class", ""), found.get("domain", ""))
         )
     if not crops:
-        raise InputError(f"{folder}: found no pictures, laid out as {layout}. Check the path.")
+        raise InputError(f"{folder}: found no images, laid out as {layout}. Check the path.")
     if levels and all(crop.name.count("/") > len(levels) for crop in crops):
         log.warning(
-            "%s: all pictures lie deeper than %s, so %s counts as '%s'.", folder, layout, crops[0].name, crops[0].label
+            "%s: all images lie deeper than %s, so %s counts as '%s'.", folder, layout, crops[0].name, crops[0].label
         )
     if others:
-        log.warning("%s: %d files are left out, as they are not %s.", folder, others, ", ".join(PICTURE_SUFFIXES))
+        log.warning("%s: %d files are left out, as they are not %s.", folder, others, ", ".join(IMAGE_SUFFIXES))
     return crops
 
 
@@ -67,9 +65,9 @@ def _folder_meaning(name: str) -> str:
 
 
 def draw_boxes(annotations: Annotations, classes: Mapping[int, tuple[str, int]], domain: str) -> list[Crop]:
-    """`classes` gives the wanted labels' class names and numbers of boxes. At most one comes from a picture.
+    """`classes` gives the wanted labels' class names and numbers of boxes. At most one comes from an image.
 
-    Boxes of one picture are too alike to be split between training and testing. Rare labels choose first.
+    Boxes of one image are too alike to be split between training and testing. Rare labels choose first.
     """
     boxes, random = annotations.boxes, np.random.default_rng(0)
     limits = np.tile(annotations.images.size[boxes.image], 2)
@@ -86,7 +84,7 @@ def draw_boxes(annotations: Annotations, classes: Mapping[int, tuple[str, int]],
         for row in own[free[boxes.image[own]]][: min(most, fair_share)].tolist():
             image = int(boxes.image[row])
             free[image] = False
-            file, size = annotations.picture(image)
+            file, size = annotations.image_file(image)
             name = f"{annotations.title}/{annotations.images.file[image]}"
             crops.append(
                 Crop(

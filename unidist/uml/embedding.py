@@ -1,4 +1,4 @@
-"""From pictures to features, through a timm backbone."""
+"""From images to features, through a timm backbone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from unidist.console import log
-from unidist.data.pictures import UndecodableError
+from unidist.data.images.decoding import UndecodableError
 from unidist.data.table import Arrays
 from unidist.errors import InputError, suggest
 from unidist.storage import Location
 from unidist.uml.crops import Crop
 
-PICTURES_PER_BATCH = 32
+IMAGES_PER_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Backbone:
     name: str
     weights: Location | None  # None for the pretrained ones
     image_size: int | None
-    squeeze: bool = False  # Make the whole picture square, rather than cut out its middle: a box has no margin.
+    squeeze: bool = False  # Make the whole image square, rather than cut out its middle: a box has no margin.
     device: str = "cpu"
 
     def on(self, gpu: bool) -> Self:

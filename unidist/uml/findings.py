@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from unidist.storage.csv_files import csv_bytes
+from unidist.parsing.csv_files import csv_bytes
 from unidist.uml.examples import Examples
 from unidist.uml.methods import METHODS, Method
 from unidist.uml.neighbours import diversity

@@ -8,9 +8,9 @@ import numpy as np
 
 from unidist.data.table import Floats
 from unidist.errors import InputError
+from unidist.parsing.json_files import json_bytes, read_versioned_json
+from unidist.state.stage import array_bytes, checksum
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes, read_versioned_json
-from unidist.storage.stage import array_bytes, checksum
 from unidist.uml.embedding import Backbone
 from unidist.uml.examples import Features, Texts
 from unidist.uml.neighbours import nearest, winners

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from unidist.storage.settings import LocationSetting, OneOrMore, Settings
+from unidist.parsing.settings import LocationSetting, OneOrMore, Settings
 
 Service = Literal["openverse", "commons"]
 Normalisation = Literal["none", "l2", "l1", "sqrt"]
@@ -34,11 +34,11 @@ class ExamplesConfig(Settings):
 
 class FeaturesConfig(Settings):
     backbone: str = "resnet50"
-    """The timm model that turns a picture into features."""
+    """The timm model that turns an image into features."""
     weights: LocationSetting | None = None
     """A safetensors file for it, in place of its pretrained weights from the Hugging Face hub."""
     image_size: int | None = Field(default=None, ge=32)
-    """The side of a picture as the backbone sees it. The default is the backbone's own."""
+    """The side of an image as the backbone sees it. The default is the backbone's own."""
     gpu: Literal["auto"] | bool = "auto"
     """Whether the backbone runs on GPUs. `auto` does if there are any now."""
     normalise: Literal["auto"] | Normalisation = "auto"
@@ -49,13 +49,13 @@ class FeaturesConfig(Settings):
 
 class WebConfig(Settings):
     pictures: LocationSetting | None = None
-    """A folder laid out as class/picture. The default is where `unidist uml fetch` puts its pictures."""
+    """A folder laid out as class/picture. The default is where `unidist uml fetch` puts its images."""
     features: LocationSetting | None = None
-    """An .npz or .mat file, in place of pictures."""
+    """An .npz or .mat file, in place of images."""
     domain: str | None = None
     """A domain of the examples that stands in for the web. It is then neither trained nor tested on."""
     keep: PositiveInt = 20
-    """The pictures of each class that `fetch` keeps, or that are drawn from `domain`."""
+    """The images of each class that `fetch` keeps, or that are drawn from `domain`."""
     results: int = Field(default=50, ge=1, le=240)
     """The search results of each class that `fetch` chooses from."""
     queries: dict[str, str] = Field(default_factory=dict)

@@ -7,9 +7,9 @@ from typing import Literal
 import msgspec
 
 from unidist.data.table import Floats
+from unidist.parsing.json_files import json_bytes
+from unidist.state.stage import Stage, array_bytes
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes
-from unidist.storage.stage import Stage, array_bytes
 from unidist.uml.examples import Examples
 from unidist.uml.methods import Trial, fit_in_stages
 from unidist.uml.selection import Choice, choose

@@ -17,8 +17,8 @@ import certifi
 import urllib3
 from urllib3.util import Url, parse_url
 
-from unidist import __version__
 from unidist.console import log
+from unidist.version import __version__
 
 Reason = Literal["not-public", "dead-link", "too-large", "unreachable"]
 

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 
 from unidist.console import track
-from unidist.data.likeness import SIGNATURE_LENGTH, Signatures, signature
-from unidist.data.pictures import UndecodableError, decode_picture, picture_suffix
+from unidist.data.images.decoding import UndecodableError, decode_image, image_suffix
+from unidist.data.images.likeness import SIGNATURE_LENGTH, Signatures, signature
+from unidist.parsing.json_files import json_bytes, read_versioned_json
+from unidist.state.stage import Stage, checksum, fingerprint, publish
 from unidist.storage import Location
-from unidist.storage.json_files import json_bytes, read_versioned_json
-from unidist.storage.stage import Stage, checksum, fingerprint, publish
 from unidist.uml.settings import WebConfig
 from unidist.uml.web.client import Client, NoReplyError
 from unidist.uml.web.services import ENDPOINTS, Hit, search
@@ -23,9 +23,7 @@ from unidist.uml.web.services import ENDPOINTS, Hit, search
 FORMAT = 1
 SOURCES = "sources.json"
 
-_SAME_PICTURE = (
-    0.95  # the product of two signatures. Copies at half the size pass 0.99, and a false alarm costs little.
-)
+_SAME_IMAGE = 0.95  # the product of two signatures. Copies at half the size pass 0.99, and a false alarm costs little.
 
 
 class Kept(Hit, frozen=True):
@@ -49,7 +47,7 @@ class Sources(msgspec.Struct):
 def fetch(
     classes: Sequence[str], known: Signatures, config: WebConfig, seed: int, output: Location, folder: Location
 ) -> Sources:
-    """Fill `folder` with pictures unlike those `known`. Each reply is a stage of `output`, so a fetch resumes."""
+    """Fill `folder` with images unlike those `known`. Each reply is a stage of `output`, so a fetch resumes."""
     assert config.contact is not None
     web = _Web(Client(config.contact, config.endpoints.values()), config, output)
     sources = Sources(FORMAT, {})
@@ -67,13 +65,13 @@ def fetch(
                 if isinstance(data, str):
                     skipped[data] += 1
                     continue
-                own = signature(decode_picture(data, hit.address))
-                if (known @ own > _SAME_PICTURE).any():
+                own = signature(decode_image(data, hit.address))
+                if (known @ own > _SAME_IMAGE).any():
                     skipped["in-examples"] += 1
-                elif (kept @ own > _SAME_PICTURE).any():
+                elif (kept @ own > _SAME_IMAGE).any():
                     skipped["duplicate"] += 1
                 else:
-                    file = f"{_folder_name(name)}/{checksum(data)[:16]}{picture_suffix(data)}"
+                    file = f"{_folder_name(name)}/{checksum(data)[:16]}{image_suffix(data)}"
                     kept = np.vstack([kept, own])
                     harvest.pictures.append(Kept(**msgspec.structs.asdict(hit), file=file))
                     tracker.update(done * config.keep + len(harvest.pictures), name)
@@ -101,13 +99,13 @@ class _Web:
         return [hit for rank in zip_longest(*rankings) for hit in rank if hit is not None][:most]
 
     def download(self, address: str) -> bytes | str:
-        """Return a picture's file, or the reason why there is none."""
+        """Return an image's file, or the reason why there is none."""
         stage = Stage(self.output, "download", version=1, address=address)
         if not stage.done:
             try:
                 data = self.client.get(address)
-                picture_suffix(data)
-                decode_picture(data, address)
+                image_suffix(data)
+                decode_image(data, address)
             except UndecodableError:
                 stage.finish({"reason": b"not-a-picture"})
             except NoReplyError as error:
@@ -126,7 +124,7 @@ def _folder_name(name: str) -> str:
 
 
 def _publish(sources: Sources, web: _Web, folder: Location) -> None:
-    """Remove only what an earlier fetch put there. A picture that the user has deleted stays deleted."""
+    """Remove only what an earlier fetch put there. An image that the user has deleted stays deleted."""
     present, earlier = folder.files(), set()
     if SOURCES in present:
         listed = read_versioned_json(folder / SOURCES, Sources, "a list of web images", FORMAT)

@@ -23,7 +23,7 @@ ENDPOINTS: dict[Service, str] = {
 
 class Hit(msgspec.Struct, frozen=True):
     service: str
-    address: str  # of the picture
+    address: str  # of the image
     page: str  # that shows it, with its terms
     licence: str
     licence_address: str

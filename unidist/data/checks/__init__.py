@@ -1,0 +1,1 @@
+"""Checks on data sets, and the problems that they report."""

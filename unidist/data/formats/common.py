@@ -1,0 +1,168 @@
+"""What the readers take, give and share."""
+
+import posixpath
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from unidist.data.checks.problems import Problems
+from unidist.data.images.decoding import IMAGE_SUFFIXES, folded
+from unidist.data.settings import DataConfig, SplitConfig
+from unidist.data.table import Annotations, Boxes, Images
+from unidist.errors import InputError
+from unidist.parallel import in_batches
+from unidist.storage import Location
+from unidist.storage.listing import require_utf8, visible_files
+from unidist.storage.location import Stamp
+
+Content = TypeVar("Content")
+
+
+@dataclass(frozen=True)
+class SplitSource:
+    dataset: str
+    source: Location
+    split: SplitConfig
+    config: DataConfig
+
+    @property
+    def is_training(self) -> bool:
+        return self.split is self.config.train
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A split as its files give it, before any check."""
+
+    annotations: Annotations
+    origin: Callable[[int], tuple[Location, str]]  # the file and record that a box came from
+    hierarchy: Location | None = None  # one that lies beside the annotations
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A record that cannot be read, in a file whose others can."""
+
+    record: str
+    message: str
+
+
+def without_suffix(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def files_ending(folder: Location, suffixes: tuple[str, ...]) -> list[str]:
+    return [require_utf8(folder, name) for name in visible_files(folder) if name.lower().endswith(suffixes)]
+
+
+class ImagesByStem:
+    """Pairs annotation files with images. Letter case and the encoding of accents count only where they must."""
+
+    def __init__(self, folder: Location | None, problems: Problems) -> None:
+        self.names = files_ending(folder, IMAGE_SUFFIXES) if folder else []
+        self._exact = {without_suffix(name): name for name in self.names}
+        self._loose = {folded(stem): name for stem, name in self._exact.items()}
+        for name in self.names:
+            if folder and (used := self._exact[without_suffix(name)]) != name:
+                problems.warn("same-stem", folder / name, None, f"is left out: its annotations go to {used}.")
+
+    def get(self, stem: str) -> str | None:
+        return self._exact.get(stem) or self._loose.get(folded(stem))
+
+    def besides(self, used: Iterable[str]) -> list[str]:
+        return sorted(set(self._exact.values()) - set(used))
+
+
+def stamps_of(files: Sequence[Location]) -> list[Stamp]:
+    """From one listing, since S3 would need a request for each."""
+    if not files:
+        return []
+    folder = replace(files[0], path=posixpath.commonpath([file.parent.path for file in files]))
+    stamps, start = folder.stamps(), len(folder.path.rstrip("/")) + 1
+    return [stamps.get(file.path[start:]) or file.stamp() for file in files]
+
+
+def parse_each(
+    files: Sequence[Location], parse: Callable[[Location], Content], problems: Problems
+) -> Iterator[Content | None]:
+    """Parse many small files, several at a time for the sake of S3. A bad one is reported, and gives None."""
+
+    def attempt(file: Location) -> Content | InputError:
+        try:
+            return parse(file)
+        except InputError as error:
+            return error
+
+    with ThreadPoolExecutor(16) as pool:
+        for batch in in_batches(files, 1024):
+            for file, content in zip(batch, pool.map(attempt, batch), strict=True):
+                if isinstance(content, InputError):
+                    problems.unreadable(file, content)
+                    yield None
+                else:
+                    yield content
+
+
+def images_by_stem(stems: Sequence[str], files: Sequence[str], sizes: ArrayLike) -> Images:
+    """The images of a format without ids: an image's id is the name of its annotation file."""
+    return Images.of(pa.array(stems, pa.string()), pa.array(files, pa.string()), sizes)
+
+
+def images_near(source: Location, images: Images) -> Location | None:
+    """The folder where exports and the public data sets put a single annotation file's images, if they are there."""
+    names = [name.replace("\\", "/") for name in images.file[:: len(images) // 16 + 1].to_pylist() if name]
+    here, above = source.parent, source.parent.parent
+    # As in instances_val2017.json, and in validation-annotations-bbox.csv.
+    split = re.findall(r"(?<=instances_).+|train|validation|val|test|$", without_suffix(source.name))[0]
+    folders, nested = [here, here / "images", here / split, here / "images" / split, here / "data"], [here / "images"]
+    if here.name.lower() in ("annotations", "labels"):
+        nested += [above / split, above / "images"] if split else [above / "images"]
+        folders += [above / split, above / "images" / split, above / "images", above / "data", above]
+    for spellings in (names, [posixpath.basename(name) for name in names]):
+        for folder in folders:
+            if any((folder / name).is_file() for name in spellings):
+                return folder
+    # Large data sets spread their images over folders that the annotations do not name.
+    return next((folder for folder in nested if names and folder.is_folder()), None)
+
+
+class BoxCollector:
+    """Grows the columns of `Boxes`, for formats that are read one box at a time."""
+
+    def __init__(self) -> None:
+        self._integers, self._xywh = array("i"), array("d")
+        self._masks: list[bytes | None] = []
+
+    def add(
+        self,
+        image: int,
+        record: int,
+        label: int,
+        xywh: Sequence[float],
+        *,
+        ignore: bool = False,
+        mask: bytes | None = None,
+    ) -> None:
+        self._integers.extend((image, record, label, ignore))
+        self._xywh.extend(xywh)
+        self._masks.append(mask)
+
+    def boxes(self) -> Boxes:
+        image, record, label, ignore = np.array(self._integers, np.int32).reshape(-1, 4).T.copy()
+        return Boxes(
+            image=image,
+            label=label,
+            xywh=np.array(self._xywh).reshape(-1, 4),
+            crowd=np.zeros(len(image), bool),
+            ignore=ignore.astype(bool),
+            id=pa.array(record),
+            mask=pa.array(self._masks, pa.large_binary()),
+            area=np.full(len(image), np.nan),
+        )

@@ -1,0 +1,1 @@
+"""Result files of any detector: COCO's JSON, and Open Images' CSV."""

@@ -1,0 +1,1 @@
+"""Measuring what it costs to merge labels."""

@@ -1,0 +1,45 @@
+"""Measuring the `Evidence`, sharded by label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unidist.data.table import Floats
+from unidist.labelspace.costs.evidence import Evidence
+from unidist.labelspace.costs.scorer import IOU, MergeScorer
+from unidist.parallel import Map, map_in_batches
+from unidist.scoring.kernels import against_all_labels
+
+
+def screen(scorer: MergeScorer, mapper: Map) -> Evidence:
+    count = len(scorer.labels)
+    rows = np.stack(map_in_batches(mapper, _screen_labels, scorer, range(count), "Testing evidence"))
+    boxes = np.zeros(count, np.int64)
+    for dataset, truth in scorer.truths.items():
+        boxes[_columns(scorer, dataset)] = truth.positives
+    return Evidence(ap=rows[:, 0], recall=rows[:, 1], boxes=boxes)
+
+
+def _screen_labels(scorer: MergeScorer, labels: Sequence[int]) -> list[Floats]:
+    return [_screen_label(scorer, label) for label in labels]
+
+
+def _screen_label(scorer: MergeScorer, label: int) -> Floats:
+    """Return (2, labels): one head's AP and confident recall on every label."""
+    found = {dataset: detector.detect((label,)) for dataset, detector in scorer.detectors.items()}
+    # Detectors' scores are not calibrated. A head is confident down to the score at which it has
+    # made as many detections at home as there are boxes.
+    confident = np.inf
+    if (home := scorer.labels[label].dataset) in found:
+        truth, position = scorer.truth_of(label)
+        confident = found[home].score[: truth.positives[position]].min(initial=np.inf)
+    row = np.full((2, len(scorer.labels)), np.nan)
+    for dataset, (image, xywh, score) in found.items():
+        leading = np.count_nonzero(score >= confident)
+        row[:, _columns(scorer, dataset)] = against_all_labels(scorer.truths[dataset], image, xywh, IOU, leading)
+    return row
+
+
+def _columns(scorer: MergeScorer, dataset: str) -> slice:
+    first = scorer.first_label.get(dataset, 0)
+    return slice(first, first + len(scorer.truths[dataset].positives))

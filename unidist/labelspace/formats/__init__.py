@@ -1,0 +1,1 @@
+"""Files that hold label spaces or merge costs."""

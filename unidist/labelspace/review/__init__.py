@@ -1,0 +1,1 @@
+"""The reasons behind a label space, for a person to check."""

@@ -1,0 +1,52 @@
+"""Likely parents and children across data sets, such as animal over cat. This is advice; nothing acts on it.
+
+AP alone cannot say which is the parent: among cats and dogs, an animal head's AP on cats is the share
+of cats, and so is a cat head's AP on animals. What differs is how much of the other each one finds.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unidist.data.labels import Label, references
+from unidist.labelspace.costs.evidence import Evidence
+from unidist.parsing.csv_files import csv_bytes
+
+FILE = "relations.csv"
+
+_FEWEST_BOXES = 5
+_LEAST_OWN_RECALL = 0.3
+_PARENT_COVERS = 0.7  # of what the child's own head finds
+_CHILD_COVERS = 0.75  # at most, of what the parent covers
+
+
+def find_relations(evidence: Evidence, labels: Sequence[Label], tau: float) -> list[tuple[int, int]]:
+    """Return (parent, child) pairs, among those without evidence for a merge."""
+    own = evidence.recall.diagonal()
+    judged = (evidence.boxes >= _FEWEST_BOXES) & (own >= _LEAST_OWN_RECALL)
+    covers = np.minimum(evidence.recall / np.where(judged, own, np.nan), 1)
+    convincing = evidence.convincing(tau)
+    likely = (covers >= _PARENT_COVERS) & (_CHILD_COVERS * covers >= covers.T) & ~(convincing & convincing.T)
+    return [
+        (parent, child)
+        for parent, child in np.argwhere(likely).tolist()
+        if labels[parent].dataset != labels[child].dataset
+    ]
+
+
+def relations_bytes(evidence: Evidence | None, labels: Sequence[Label], tau: float) -> bytes:
+    """Without evidence, the table is empty."""
+    names, rows = references(labels), []
+    if evidence is not None:
+        for pair in find_relations(evidence, labels, tau):
+            figures = (table[own] for table in (evidence.ap, evidence.recall) for own in (pair, pair[::-1]))
+            rows.append([*(names[label] for label in pair), *(f"{figure:.4f}" for figure in figures)])
+    header = [
+        "parent",
+        "child",
+        "parent_ap_on_child",
+        "child_ap_on_parent",
+        "parent_recall_on_child",
+        "child_recall_on_parent",
+    ]
+    return csv_bytes(header, rows)

@@ -1,0 +1,1 @@
+"""The paper's Cascade R-CNN. The only importer of detectron2."""

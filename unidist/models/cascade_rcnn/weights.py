@@ -1,0 +1,108 @@
+"""Starting from someone else's weights: timm's, torch's, or a checkpoint of detectron2's model zoo."""
+
+import io
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
+from torch import Tensor
+
+from unidist.errors import InputError
+from unidist.models.cascade_rcnn.model import CascadeRCNN
+from unidist.storage import Location
+
+_BACKBONE = "backbone.bottom_up."
+_PARTS_OF_ARRAYS = {
+    "numpy": {"ndarray", "dtype"},
+    "numpy._core.multiarray": {"_reconstruct", "scalar"},
+    "numpy._core.numeric": {"_frombuffer"},
+    "collections": {"OrderedDict"},
+    "_codecs": {"encode"},
+}
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """The model zoo's files are pickles, and a pickle may name any function to run."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core", "numpy._core")
+        if name not in _PARTS_OF_ARRAYS.get(module, ()):
+            raise pickle.UnpicklingError(f"it holds {module}.{name}, and only arrays are loaded")
+        return super().find_class(module, name)
+
+
+def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
+    """Load whatever fits by name and shape, but no class's row. Return an account of what did not."""
+    given, own = _read(file), model.state_dict()
+    fitting, unused = {}, []
+    for name, tensor in given.items():
+        # A file may hold a whole detector, or a backbone alone.
+        spellings = (name, _BACKBONE + name, f"{_BACKBONE}body.{name}")
+        key = next((key for key in spellings if key in own and own[key].shape == tensor.shape), None)
+        if key is None or ".cls_score." in key or key in ("mean", "deviation"):
+            unused.append(name)
+        else:
+            fitting[key] = tensor
+    backbone = [name for name, _ in model.named_parameters() if name.startswith(_BACKBONE)]
+    if missing := [name for name in backbone if name not in fitting]:
+        raise InputError(
+            f"{file}: these are not weights of the backbone '{model.architecture.backbone}': {len(missing)} of its "
+            f"{len(backbone)} tensors are missing, such as {missing[0].removeprefix(_BACKBONE)}. Check train.backbone; "
+            "detectron2's model zoo needs one such as detectron2/R50."
+        )
+    statistics = [name for name in own if name.endswith("running_var")]
+    # Caffe2's files have the statistics folded into the weights.
+    if file.suffix != ".pkl" and not fitting.keys() >= set(statistics):
+        raise InputError(
+            f"{file}: these weights have no batch norm statistics. To go on from a run, set train.start instead."
+        )
+    model.load_state_dict(fitting, strict=False)
+    fresh = (name for name, _ in model.named_parameters() if name not in fitting)
+    return f"Loaded {len(fitting)} tensors of {file}. Not loaded: {_parts(fresh)}. Not used: {_parts(unused)}."
+
+
+def _read(file: Location) -> dict[str, Tensor]:
+    data = file.read()
+    try:
+        if file.suffix == ".safetensors":
+            return safetensors.torch.load(data)
+        if file.suffix != ".pkl":
+            content = torch.load(io.BytesIO(data), "cpu", weights_only=True)
+            return _tensors(content.get("model") or content.get("state_dict") or content)
+        content = _ArraysOnly(io.BytesIO(data), encoding="latin1").load()
+        tensors = _tensors(content.get("model") or content.get("blobs") or content)
+        if content.get("__author__") == "torchvision":
+            raise InputError(
+                f"{file}: torchvision's ResNet has other strides and colours than detectron2's. Use the zoo's "
+                "MSRA file, or a timm backbone."
+            )
+        if content.get("__author__", "Caffe2") != "Caffe2":
+            return tensors
+        return convert_c2_detectron_names(
+            {name: own for name, own in tensors.items() if not name.endswith("_momentum")}
+        )[0]
+    except InputError:
+        raise
+    except Exception as error:  # A damaged file makes each reader raise many unrelated types.
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise InputError(f"{file}: these are not weights as .safetensors, .pth or .pkl ({cause}).") from error
+
+
+def _tensors(values: dict[str, Any]) -> dict[str, Tensor]:
+    return {
+        name.removeprefix("module."): torch.tensor(value) if isinstance(value, np.ndarray) else value
+        for name, value in values.items()
+        if isinstance(value, Tensor | np.ndarray)
+    }
+
+
+def _parts(names: Iterable[str]) -> str:
+    """The layers, with their numbered copies counted as one."""
+    layers = dict.fromkeys(
+        ".".join(part for part in name.split(".")[:-1] if not part.isdigit()) or name for name in names
+    )
+    return ", ".join(layers) or "nothing"

@@ -1,0 +1,37 @@
+"""Proof that another machine sees the same storage as this one."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from unidist.errors import InputError, MissingFileError
+from unidist.state import lease
+from unidist.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Access:
+    files: tuple[Location, ...]
+    output: Location  # under a lease, whose file shows that it is the same one
+
+    @classmethod
+    def of(cls, inputs: Iterable[Location], output: Location) -> Self:
+        """One file stands for each input. What is missing here too is left to whoever reads it, and can say more."""
+        access = cls(tuple(file for own in dict.fromkeys(inputs) if (file := own.some_file())), output)
+        access.prove()
+        return access
+
+    def prove(self) -> None:
+        for file in (*self.files, self.output / lease.FILE):
+            try:
+                file.read(1)
+            except MissingFileError as error:
+                place = file if file in self.files else self.output
+                raise InputError(
+                    f"{place} is there for the driver only. Put inputs and `output` on S3, or on a disk that all "
+                    "nodes share, and give all nodes the same AWS_ENDPOINT_URL."
+                ) from error
+        probe = self.output / f".probe-{uuid.uuid4().hex}"
+        probe.write(b"")
+        probe.delete()

@@ -1,0 +1,187 @@
+"""The training loop. It runs alone, or as one rank of a torch process group that someone else set up."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from unidist.console import log
+from unidist.errors import TrainingError
+from unidist.models import MODEL_FILES
+from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN, Example
+from unidist.models.cascade_rcnn.rows import with_new_rows
+from unidist.models.cascade_rcnn.weights import load_starting_weights
+from unidist.models.saved import load_model, save_model
+from unidist.parallel import Background
+from unidist.storage import Location
+from unidist.training import BEST, CHECKPOINTS, EVENTS, LOSS_CURVE, VALIDATION_CURVE
+from unidist.training.checkpoints import Checkpoints
+from unidist.training.curves import events_bytes, losses_bytes, validation_bytes
+from unidist.training.examples import ExampleLoader, Loading, TrainingSet
+from unidist.training.recipe import Recipe
+from unidist.training.state import State
+from unidist.training.validation import validate
+
+RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    recipe: Recipe
+    sets: list[TrainingSet]
+    classes: int
+    folder: Location  # receives the checkpoints, the curves and the models
+    start: Location | None = None  # a saved model to go on from
+    weights: Location | None = None  # or someone else's, for whatever fits
+    rows_only: bool = False  # train a new classifier on `start`, and nothing else
+    checkpoint_seconds: float = 120
+    validate_every: int = 0  # steps
+    loading: Loading = Loading()  # noqa: RUF009
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / CHECKPOINTS)
+
+
+def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> CascadeRCNN:
+    """Train, or resume. Rank 0 writes the files, and calls `report(finished steps, note)`."""
+    recipe = job.recipe
+    rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    model, state, first_step = _begin(job, device, rank, ranks)
+    network: nn.Module = model
+    if ranks > 1:
+        # Looking for unused parameters stops DDP from regrouping gradients after its first step,
+        # which would make a resumed run add them up in another order.
+        network = DistributedDataParallel(
+            model, broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
+        )
+    steps, examples = range(first_step, recipe.steps), ExampleLoader(job.sets, job.classes, recipe, job.loading, device)
+    own_batches = recipe.micro_batches[rank::ranks]
+    stream = examples.stream(
+        (step, slot) for step in steps for slots in examples.micro_batches(step)[rank::ranks] for slot in slots
+    )
+
+    started = last_checkpoint = time.monotonic()
+    with Background() as background:
+        for step in steps:
+            try:
+                if not state.update(step, _accumulate_gradients(network, state, stream, own_batches, job, step, ranks)):
+                    raise FloatingPointError
+            except FloatingPointError as error:  # detectron2 raises it too, of proposals
+                names = ", ".join(examples.at(step, slot).name for slot in range(recipe.batch))
+                raise TrainingError(
+                    f"Training diverged at step {step + 1}, on {names}. The last checkpoint stands. "
+                    "Check those images' boxes, or lower `train.learning_rate`."
+                ) from error
+            done = step + 1
+            validates = job.validate_every and (done % job.validate_every == 0 or done == recipe.steps)
+            is_best = bool(validates) and _validate(model, state, job, done, rank, ranks)
+            if rank == 0:
+                if is_best:
+                    save_model(model, job.folder / BEST)
+                if is_best or time.monotonic() - last_checkpoint >= job.checkpoint_seconds:
+                    background.start(partial(_save_checkpoint, job, done, state.tensors()))
+                    last_checkpoint = time.monotonic()
+                report(done, f"loss {state.curve[max(done - 20, 0) : done, : len(LOSSES)].sum(dim=1).mean():.3f}")
+
+    if examples.skipped:
+        log.warning("Worker %d skipped %d images that cannot be decoded.", rank, len(examples.skipped))
+    if rank == 0:
+        log.info(
+            "Waiting for images took %.1f%% of the time.", 100 * examples.seconds_waited / (time.monotonic() - started)
+        )
+        save_model(model, job.folder)
+        (job.folder / LOSS_CURVE).write(losses_bytes(state.curve.numpy(), [own.name for own in job.sets]))
+        _write_curves(job, state.curve, state.validation)
+    return model
+
+
+def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[CascadeRCNN, State, int]:
+    """Return the model, its state, and the number of finished steps."""
+    found = [job.checkpoints.newest() if rank == 0 else None]
+    if ranks > 1:  # One rank chooses, so all start from the same step.
+        distributed.broadcast_object_list(found)
+    recipe, (checkpoint,) = job.recipe, found
+    torch.manual_seed(recipe.seed)
+    if job.start:
+        model = load_model(job.start)
+        model = with_new_rows(model, job.classes) if job.rows_only else model
+    else:
+        model = CascadeRCNN(
+            recipe.architecture, job.classes, pretrained=recipe.weights == "pretrained" and not checkpoint
+        )
+        if job.weights and not checkpoint:
+            account = load_starting_weights(model, job.weights)
+            if rank == 0:
+                log.info("%s", account)
+    state = State(model.to(device).train(), recipe, len(job.sets))
+    if checkpoint is None:
+        return model, state, 0
+    state.restore(checkpoint[1])
+    if rank == 0:
+        log.info("Resuming after step %d.", checkpoint[0])
+    return model, state, checkpoint[0]
+
+
+def _accumulate_gradients(
+    network: nn.Module,
+    state: State,
+    stream: Iterator[Example],
+    own_batches: list[range],
+    job: TrainingJob,
+    step: int,
+    ranks: int,
+) -> Tensor:
+    """Leave the gradient of the whole step's mean loss on every rank, and return the step's row of the curve."""
+    recipe, device = job.recipe, next(network.parameters()).device
+    total, by_dataset = torch.zeros(len(LOSSES), device=device), torch.zeros(len(job.sets), 3, device=device)
+    for slots in own_batches:
+        batch = list(islice(stream, len(slots)))
+        torch.manual_seed(int(np.random.SeedSequence([recipe.seed, step, slots.start, 1]).generate_state(1)[0]))
+        is_last = slots is own_batches[-1]
+        with network.no_sync() if isinstance(network, DistributedDataParallel) and not is_last else nullcontext():
+            with torch.autocast(device.type, getattr(torch, recipe.precision), enabled=recipe.precision != "float32"):
+                losses, by_image = network(batch)
+            losses = losses / recipe.batch
+            state.scaler.scale(losses.sum() * ranks).backward()  # DDP takes the mean over ranks
+        total += losses.detach()
+        for example, own in zip(batch, by_image, strict=True):
+            by_dataset[example.dataset] += nn.functional.pad(own, (1, 0), value=1)
+    record = torch.cat([total, by_dataset.ravel()])
+    if ranks > 1:
+        distributed.all_reduce(record)
+    return record
+
+
+def _validate(model: CascadeRCNN, state: State, job: TrainingJob, done: int, rank: int, ranks: int) -> bool:
+    """Return whether the mean AP is the best so far."""
+    scores = [
+        np.nan if own.validation is None else validate(model, own.validation, own.columns.tolist(), rank, ranks)
+        for own in job.sets
+    ]
+    state.validation = torch.cat([state.validation, torch.tensor([[done, *scores]], dtype=torch.float64)])
+    if np.isnan(scores).all():
+        return False
+    if rank == 0:
+        figures = (f"{own.name} {score:.3f}" for own, score in zip(job.sets, scores, strict=True) if score >= 0)
+        log.info("Validation AP after step %d: %s.", done, ", ".join(figures))
+    return int(state.validation[:, 1:].nanmean(dim=1).argmax()) == len(state.validation) - 1
+
+
+def _save_checkpoint(job: TrainingJob, done: int, tensors: dict[str, Tensor]) -> None:
+    job.checkpoints.save(done, tensors)
+    _write_curves(job, tensors["curve"][:done], tensors["validation"])
+
+
+def _write_curves(job: TrainingJob, curve: Tensor, validation: Tensor) -> None:
+    names = [own.name for own in job.sets]
+    (job.folder / EVENTS).write(events_bytes(curve.numpy(), validation.numpy(), names, job.recipe))
+    if len(validation):
+        (job.folder / VALIDATION_CURVE).write(validation_bytes(validation.numpy(), names))

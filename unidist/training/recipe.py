@@ -1,0 +1,46 @@
+"""All that decides a model's weights, but for the data. It needs no torch."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from unidist.models.architecture import Architecture
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: Architecture
+    weights: str  # "pretrained", "random", or the checksum of a file
+    steps: int
+    batch: int
+    micro_batch: int
+    learning_rate: float
+    seed: int
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    schedule: str = "cosine"
+    precision: Precision = "float32"
+    sizes: int | None = None  # that the short side is drawn from; None for any in its range
+    hierarchy_loss: bool = True
+    ignore_unlabelled: bool = True
+
+    @property
+    def micro_batches(self) -> list[range]:
+        """Which of a step's images, in the order of their shapes, go through the network together."""
+        return [range(self.batch)[start : start + self.micro_batch] for start in range(0, self.batch, self.micro_batch)]
+
+    def rate_at(self, step: int) -> float:
+        """A named schedule keeps its shape at any number of steps."""
+        if self.schedule == "cosine":
+            warm_up = min(1.0, (step + 1) / min(self.steps / 10, 1000))
+            return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
+        *drops, end = SCHEDULES[self.schedule]
+        warmed = min(1.0, step / min(self.steps / 10, _WARM_UP_STEPS))
+        dropped = sum(step * end >= drop * self.steps for drop in drops)
+        return self.learning_rate * (_FIRST_SHARE * (1 - warmed) + warmed) / 10**dropped
+
+
+# The steps at which the rate drops tenfold, and the last.
+SCHEDULES = {"2x": (120_000, 160_000, 180_000), "6x": (480_000, 500_000, 540_000), "8x": (660_000, 700_000, 720_000)}
+_WARM_UP_STEPS, _FIRST_SHARE = 4000, 0.00025

@@ -1,0 +1,174 @@
+"""What users can set about the model and its training, and the complete recipe that follows from it."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+)
+
+from unidist.models.architecture import Architecture
+from unidist.parsing.settings import LocationSetting, Settings, resolve_location
+from unidist.state.stage import checksum
+from unidist.storage import Location
+from unidist.training.recipe import SCHEDULES, Precision, Recipe
+
+
+@dataclass(frozen=True)
+class _Preset:
+    architecture: Architecture
+    weights: str
+    batch: int
+    micro_batch: int
+    learning_rate: float
+    epochs: int
+    step_limits: tuple[int, int]
+    sizes: int | None = None
+
+
+_FULL = Architecture(
+    backbone="resnet50",
+    norm="frozen",
+    image_size=800,
+    pyramid_width=256,
+    head_width=1024,
+    pool_size=7,
+    anchor_scale=4,
+    train_proposals=2000,
+    test_proposals=1000,
+    regions=512,
+    foreground_share=0.25,
+)
+_SMALL = Architecture(
+    backbone="resnet18",
+    norm="frozen",
+    image_size=256,
+    pyramid_width=64,
+    head_width=256,
+    pool_size=5,
+    anchor_scale=2,
+    train_proposals=128,
+    test_proposals=128,
+    regions=64,
+    foreground_share=0.5,
+)
+_TINY = replace(
+    _SMALL,
+    backbone="test_resnet",
+    image_size=96,
+    pyramid_width=32,
+    head_width=128,
+    regions=32,
+    test_proposals=64,
+)
+_PRESETS = {
+    "tiny": _Preset(_TINY, "random", 4, 2, learning_rate=2e-3, epochs=4, step_limits=(500, 3000)),
+    "small": _Preset(_SMALL, "pretrained", 2, 1, learning_rate=6e-4, epochs=2, step_limits=(900, 5000)),
+    "full": _Preset(_FULL, "pretrained", 16, 2, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
+}
+
+
+_SGD_RATE_PER_IMAGE = 0.01 / 16
+
+
+def _weights(value: object, info: ValidationInfo) -> str | Location:
+    return str(value) if value in ("pretrained", "random") else resolve_location(value, info)
+
+
+class TrainConfig(Settings):
+    preset: Literal["auto", "tiny", "small", "full"] = "auto"
+    """The model's size, and the default of every setting left out. `auto` is `full` on GPUs, else `small`."""
+    backbone: str | None = None
+    """The name of a timm model, or detectron2/R50, R101 or R152."""
+    weights: Annotated[str | Location, PlainValidator(_weights), PlainSerializer(str)] | None = None
+    """`pretrained`, from the Hugging Face hub; `random`; or a file of a backbone's or a detector's weights."""
+    start: LocationSetting | None = None
+    """A finished run, whose model is trained on, with its label space. It overrides all that describes the model."""
+    masks: bool = False
+    """Add a mask head, which learns from the objects that have masks."""
+    image_size: int | None = Field(default=None, ge=32)
+    """The short side of an image as the model sees it; the long side is at most 5/3 of that."""
+    steps: PositiveInt | None = None
+    """Steps of training from the backbone's weights. The default grows with the data."""
+    unified_steps: PositiveInt | None = None
+    """Steps of training on the unified labels, or of `expand`'s new rows. The default is `steps`."""
+    batch: PositiveInt | None = None
+    """Images in a step, over all workers."""
+    micro_batch: PositiveInt | None = None
+    """Images that a worker puts through the network at once."""
+    learning_rate: PositiveFloat | None = None
+    """The peak rate. SGD's default is 0.01 for 16 images."""
+    schedule: Literal["cosine", "2x", "6x", "8x"] = "cosine"
+    """The paper's schedules bring their own `steps`, and SGD."""
+    optimizer: Literal["adamw", "sgd"] | None = None
+    """The default is `adamw` under `cosine`, else `sgd`."""
+    precision: Precision = "float32"
+    """Of the forward pass. The weights stay in float32."""
+    sampling: Literal["even", "size"] | dict[str, PositiveFloat] = "even"
+    """How often each data set is drawn: equally, by its number of images, or by ratios; one that is not named has 1."""
+    hierarchy_loss: bool = True
+    """A region is positive for its class's ancestors, and gives no loss to its descendants."""
+    ignore_unlabelled: bool = True
+    """An image gives no loss to the classes that its data set does not label."""
+    seed: NonNegativeInt = 0
+    """Seeds the new weights, the draws of images and the augmentation."""
+    gpu: Literal["auto"] | bool = "auto"
+    """`auto` uses GPUs if there are any now. On a cluster that scales up from none, say which."""
+    workers: Literal["auto"] | PositiveInt = "auto"
+    """Processes that train and predict. `auto` takes every GPU, or every CPU, that it can use."""
+    checkpoint_seconds: NonNegativeFloat = 120
+    """The time between checkpoints."""
+    validate_every: NonNegativeInt | None = None
+    """Steps between validations; 0 for none. The default is 20 in all, in a training of over 5,000 steps."""
+    cache_gigabytes: NonNegativeFloat = 10
+    """The most that each node keeps of images from S3."""
+    most_skipped: NonNegativeInt = 100
+    """The most undecodable images that a worker skips before it gives up."""
+
+    @property
+    def weights_file(self) -> Location | None:
+        return self.weights if isinstance(self.weights, Location) and self.start is None else None
+
+    def recipe(self, *, on_gpu: bool, images: int) -> Recipe:
+        """Fill in what is left out, for this hardware and this number of training images."""
+        preset = _PRESETS[("full" if on_gpu else "small") if self.preset == "auto" else self.preset]
+        weights = (
+            "start"
+            if self.start
+            else checksum(self.weights_file.read())
+            if self.weights_file
+            else str(self.weights or preset.weights)
+        )
+        optimizer = self.optimizer or ("adamw" if self.schedule == "cosine" else "sgd")
+        batch = self.batch or preset.batch
+        fewest, most = preset.step_limits if self.schedule == "cosine" else (SCHEDULES[self.schedule][-1],) * 2
+        return Recipe(
+            architecture=replace(
+                preset.architecture,
+                backbone=self.backbone or preset.architecture.backbone,
+                norm="group" if weights == "random" else "frozen",
+                masks=self.masks,
+                image_size=self.image_size or preset.architecture.image_size,
+            ),
+            weights=weights,
+            steps=self.steps or min(max(preset.epochs * images // batch, fewest), most),
+            batch=batch,
+            # By default a batch always splits, so that two workers can share it.
+            micro_batch=min(self.micro_batch or min(preset.micro_batch, max(batch // 2, 1)), batch),
+            learning_rate=self.learning_rate
+            or (_SGD_RATE_PER_IMAGE * batch if optimizer == "sgd" else preset.learning_rate),
+            seed=self.seed,
+            optimizer=optimizer,
+            schedule=self.schedule,
+            precision=self.precision,
+            sizes=preset.sizes,
+            hierarchy_loss=self.hierarchy_loss,
+            ignore_unlabelled=self.ignore_unlabelled,
+        )

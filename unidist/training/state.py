@@ -1,0 +1,73 @@
+"""All that changes in training, and so all that a checkpoint holds."""
+
+import torch
+from torch import Tensor, nn
+
+from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
+from unidist.training.recipe import Recipe
+
+_ADAMW_DECAY, _LARGEST_NORM = 0.05, 5.0
+_SGD_DECAY, _MOMENTUM, _LARGEST_VALUE = 1e-4, 0.9, 1.0
+
+
+class State:
+    def __init__(self, model: CascadeRCNN, recipe: Recipe, datasets: int) -> None:
+        self._model, self._recipe = model, recipe
+        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._optimizer: torch.optim.Optimizer
+        if recipe.optimizer == "sgd":
+            self._optimizer = torch.optim.SGD(self._parameters, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
+            for own in self._parameters:  # The fused step cannot start some later than others, or skip the first.
+                self._optimizer.state[own]["momentum_buffer"] = torch.zeros_like(own)
+        else:
+            weights, biases = ([own for own in self._parameters if (own.ndim > 1) == many] for many in (True, False))
+            groups = [{"params": weights, "weight_decay": _ADAMW_DECAY}, {"params": biases, "weight_decay": 0.0}]
+            self._optimizer = torch.optim.AdamW(groups, fused=True)
+        self.scaler = torch.GradScaler(model.mean.device.type, enabled=recipe.precision == "float16")
+        # For each step: the `LOSSES`; then for each data set its images, and their summed class and box losses.
+        self.curve = torch.zeros(recipe.steps, len(LOSSES) + 3 * datasets)
+        self.validation = torch.zeros(0, 1 + datasets, dtype=torch.float64)  # the step, and each data set's AP
+
+    def update(self, step: int, record: Tensor) -> bool:
+        """Apply the gradients. If the loss is not finite, change nothing, and return False."""
+        self.scaler.unscale_(self._optimizer)
+        norm = nn.utils.get_total_norm([own.grad for own in self._parameters if own.grad is not None], foreach=True)
+        # In float16 a gradient may overflow: the scaler then skips the step, and scales less, while it can.
+        if not (record.sum() + (0 if self.scaler.get_scale() > 1 else norm)).isfinite():
+            return False
+        if self._recipe.optimizer == "sgd":
+            nn.utils.clip_grad_value_(self._parameters, _LARGEST_VALUE, foreach=True)
+        else:
+            nn.utils.clip_grads_with_norm_(self._parameters, _LARGEST_NORM, norm, foreach=True)
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._recipe.rate_at(step)
+        self.scaler.step(self._optimizer)
+        self.scaler.update()
+        self._optimizer.zero_grad()
+        self.curve[step] = record.cpu()
+        return True
+
+    def tensors(self) -> dict[str, Tensor]:
+        """A copy, which further steps leave alone."""
+        tensors = {f"model/{name}": tensor for name, tensor in self._model.state_dict().items()}
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+        tensors |= {f"scaler/{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
+        tensors |= {"curve": self.curve, "validation": self.validation}
+        return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        weights, scaler, optimizer = {}, {}, self._optimizer.state_dict()
+        for key, tensor in tensors.items():
+            match key.split("/"):
+                case ["model", name]:
+                    weights[name] = tensor
+                case ["optimizer", index, name]:
+                    optimizer["state"].setdefault(int(index), {})[name] = tensor.clone()
+                case ["scaler", name]:
+                    scaler[name] = tensor.item()
+        self._model.load_state_dict(weights)
+        self._optimizer.load_state_dict(optimizer)
+        self.scaler.load_state_dict(scaler)
+        self.curve.copy_(tensors["curve"])
+        self.validation = tensors["validation"].clone()
