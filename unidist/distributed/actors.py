@@ -14,7 +14,6 @@ from unidist.distributed import RESTARTS
 from unidist.distributed.machines import ResourceRequest, Wait
 from unidist.errors import ClusterError, UnidistError
 from unidist.parallel import Item, Result, Shared
-from unidist.storage.retries import be_patient
 
 _CALLS_PER_ACTOR = 2  # one running and one waiting, so that no actor idles for a round trip
 
@@ -25,7 +24,6 @@ class _Worker:
         self._shared: Any = None
         self._records: SimpleQueue[logging.LogRecord] = SimpleQueue()
         log.addHandler(QueueHandler(self._records))
-        be_patient()
 
     def greet(self) -> None:
         """Returns once the actor is up."""

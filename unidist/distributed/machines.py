@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from unidist.console import log
 from unidist.errors import ClusterError, UnidistError
 from unidist.state.access import Access
-from unidist.storage.retries import PATIENCE, be_patient
+from unidist.storage.retries import PATIENCE
 
 _SECONDS_OF_SILENT_WAITING, _SECONDS_BETWEEN_LINES = 10, 60
 
@@ -76,7 +76,7 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
     nodes = [node for node in _live_nodes() if node["Resources"].get("CPU") and node["NodeID"] not in proven]
     task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_prove)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    calls = [task.options(scheduling_strategy=place).remote(access, bool(proven)) for place in places]
+    calls = [task.options(scheduling_strategy=place).remote(access) for place in places]
     for node, call in zip(nodes, calls, strict=True):
         name = f"On the node {node['NodeManagerAddress']}"
         try:
@@ -94,9 +94,7 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
         proven.add(node["NodeID"])
 
 
-def _prove(access: Access, has_worked_elsewhere: bool) -> None:
-    if has_worked_elsewhere:
-        be_patient()
+def _prove(access: Access) -> None:
     access.prove()
 
 

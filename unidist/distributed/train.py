@@ -27,7 +27,6 @@ from unidist.distributed import RESTARTS
 from unidist.distributed.machines import ResourceRequest
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Shared
-from unidist.storage.retries import be_patient
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
@@ -130,7 +129,6 @@ def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, t
 
 def _work(arguments: dict[str, Any]) -> None:
     messages, last_report = arguments["messages"], 0.0
-    be_patient()
     log.setLevel(logging.INFO)
     log.addHandler(QueueHandler(messages))
 

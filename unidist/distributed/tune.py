@@ -17,7 +17,6 @@ from unidist.distributed import RESTARTS
 from unidist.distributed.machines import ResourceRequest, Wait
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Item, Shared
-from unidist.storage.retries import be_patient
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # It prints on standard output even when told to be silent.
@@ -112,6 +111,5 @@ def run_trials(
 
 
 def _trial(config: dict[str, Any], function: TrialFunction[Shared, Any], shared: Shared) -> None:
-    be_patient()
     for progress in function(shared, config["task"]):
         tune.report(dict(progress))
