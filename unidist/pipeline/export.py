@@ -6,7 +6,8 @@ import numpy as np
 import yaml
 
 from unidist.config import Config
-from unidist.data.formats.writers import write_coco, write_yolo
+from unidist.data.formats.coco import write_coco
+from unidist.data.formats.yolo import write_yolo
 from unidist.errors import InputError
 from unidist.labelspace import space as space_file
 from unidist.labelspace.align import bind

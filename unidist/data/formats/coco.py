@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
 from unidist.data.formats.common import Reading, SplitSource, images_near
-from unidist.data.formats.ids import Id, id_column, joined, positions_of
+from unidist.data.formats.ids import Id, id_column, id_list, joined, positions_of
 from unidist.data.labels import Label, id_order, written_id
-from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Floats, Images, Protocol, Verified
+from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Floats, Images, Indices, Protocol, Verified
 from unidist.errors import InputError
 from unidist.parsing.json_pieces import read_json_in_pieces
 from unidist.storage import Location
@@ -206,3 +206,42 @@ def _boxes(pieces: Pieces, image_ids: pa.Array, label_ids: pa.Array, source: Loc
     for name in list(pieces):
         columns[name] = joined(pieces.pop(name)) if name in ("id", "mask") else np.concatenate(pieces.pop(name))
     return Boxes(**columns)
+
+
+def write_coco(split: Annotations, classes: Indices, names: Sequence[str], file: Location) -> None:
+    """`classes` holds each label's position in `names`. Category ids are those positions plus one."""
+    from unidist.data.masks import segmentations
+
+    images: list[dict[str, Any]] = []
+    columns = zip(id_list(split.images.id), split.images.file.to_pylist(), split.images.size.tolist(), strict=True)
+    for row, (original, name, (width, height)) in enumerate(columns):
+        ids = {"id": original} if isinstance(original, int) else {"id": row + 1, "original_id": original}
+        images.append(ids | {"file_name": name, "width": width, "height": height})
+    boxes = split.boxes
+    if split.verified is not None:
+        keys = {ABSENT: "neg_category_ids", PARTIAL: "not_exhaustive_category_ids"}
+        keys |= {PRESENT: "pos_category_ids"} if split.protocol == "openimages" else {}
+        for image in images:
+            image |= {key: [] for key in keys.values()}
+        for row, label, state in zip(*(column.tolist() for column in vars(split.verified).values()), strict=True):
+            if state in keys:  # In LVIS's form, its boxes say that a label is present.
+                images[row][keys[state]].append(int(classes[label]) + 1)
+
+    def annotation(row: int, mask: bytes | None) -> msgspec.Raw:
+        xywh = boxes.xywh[row].tolist()
+        record = {
+            "id": row + 1,
+            "image_id": images[boxes.image[row]]["id"],
+            "category_id": int(classes[boxes.label[row]]) + 1,
+            "bbox": xywh,
+            "area": xywh[2] * xywh[3] if np.isnan(boxes.area[row]) else float(boxes.area[row]),
+            "iscrowd": int(boxes.crowd[row]),
+        }
+        extras = ({"ignore": 1} if boxes.ignore[row] else {}) | ({"segmentation": msgspec.Raw(mask)} if mask else {})
+        return msgspec.Raw(msgspec.json.encode(record | extras))
+
+    categories = [{"id": index, "name": name} for index, name in enumerate(names, start=1)]
+    annotations = [annotation(row, mask) for row, mask in enumerate(segmentations(split))]
+    file.write(
+        msgspec.json.encode({"info": {}, "categories": categories, "images": images, "annotations": annotations})
+    )

@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from unidist.console import log, track
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
 from unidist.data.formats.common import (
@@ -25,7 +26,7 @@ from unidist.data.formats.common import (
 from unidist.data.formats.yolo_names import NAME_FILES, find_names
 from unidist.data.images.decoding import IMAGE_SUFFIXES, folded
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Images
+from unidist.data.table import Annotations, Images, Indices, run_starts
 from unidist.errors import InputError
 from unidist.parsing.text import parse_number, read_lines
 from unidist.storage import Location, locate
@@ -179,3 +180,30 @@ def _parse_line(line: str) -> tuple[int, tuple[float, float, float, float], byte
     if max(values) > 2:
         raise ValueError("seems to be in pixels, and should be in fractions of the image")
     return int(label), xywh, msgspec.json.encode([values]) if len(values) > 4 else None
+
+
+def write_yolo(split: Annotations, classes: Indices, pictures: Location, labels: Location) -> None:
+    """Put the images, as links where that is possible, into `pictures`, and their boxes into `labels`."""
+    files = split.images.file.to_pylist()
+    stems = [posixpath.splitext(name)[0] for name in files]
+    if len(set(stems)) < len(stems):
+        raise InputError(f"{split.source}: two images differ at most in their extension, which YOLO cannot hold.")
+    boxes = split.boxes.take(np.argsort(split.boxes.image, kind="stable"))
+    size = np.maximum(split.images.size[boxes.image], 1)
+    low, high = (np.clip(corner / size, 0, 1) for corner in (boxes.xywh[:, :2], boxes.xywh[:, :2] + boxes.xywh[:, 2:]))
+    centred, kept = np.hstack([(low + high) / 2, high - low]), ~boxes.crowd & (high > low).all(axis=1)
+    if not kept.all():
+        log.warning(
+            "%s: YOLO cannot hold %d crowds or boxes outside their image; left out.", split.source, (~kept).sum()
+        )
+
+    first = run_starts(boxes.image, len(files))
+    with track(f"Exporting {split.title}", len(files)) as tracker:
+        for image, (name, stem) in enumerate(zip(files, stems, strict=True)):
+            rows = (row for row in range(first[image], first[image + 1]) if kept[row])
+            lines = (
+                f"{classes[boxes.label[row]]} {' '.join(f'{value:.6f}' for value in centred[row])}\n" for row in rows
+            )
+            (labels / f"{stem}.txt").write("".join(lines).encode())
+            (pictures / name).mirror(split.image_file(image)[0])
+            tracker.advance()
