@@ -9,10 +9,9 @@ from typing import ParamSpec
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from unidist.data.table import Floats
-from unidist.uml.findings import Findings
 
 Arguments = ParamSpec("Arguments")
 
@@ -28,7 +27,9 @@ _STYLE = {
 }
 
 
-def _chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+def chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    """Decorate a function that draws a figure, so that it draws in the reports' style and returns SVG."""
+
     @wraps(draw)
     def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
         buffer = io.BytesIO()
@@ -40,7 +41,7 @@ def _chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     return as_svg
 
 
-@_chart
+@chart
 def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, where_tau_binds: float) -> Figure:
     figure = Figure(figsize=(7, 2.8), layout="constrained")
     axes, (lambdas, counts) = figure.subplots(), zip(*points, strict=True)
@@ -53,7 +54,7 @@ def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, where_tau_b
     return figure
 
 
-@_chart
+@chart
 def loss_chart(model: str, columns: Mapping[str, Floats]) -> Figure:
     """`columns` are those of losses.csv."""
     figure = Figure(figsize=(10, 2.6), layout="constrained")
@@ -77,24 +78,3 @@ def _smoothed(values: Floats) -> tuple[Floats, Floats]:
         np.bincount(stretch[known], own)[counts > 0] / counts[counts > 0] for own in (known + 1, values[known])
     )
     return steps, means
-
-
-@_chart
-def comparison_chart(findings: Findings) -> Figure:
-    """Each method's accuracy, with its interval."""
-    names, tests = list(findings.methods), findings.methods[findings.winner].test
-    panels = {f"validation: {findings.validation}": [own.validation for own in findings.methods.values()]}
-    panels |= {f"test: {test}": [own.test[test] for own in findings.methods.values()] for test in tests}
-    columns, rows = min(len(panels), 3), -(-len(panels) // 3)
-    figure = Figure(figsize=(3.3 * columns, 2.2 * rows), layout="constrained")
-    for position, (title, scores) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(rows, columns, position, title=title)
-        for row, (name, own) in enumerate(zip(names, scores, strict=True)):
-            colour = "tab:orange" if name == findings.winner else "tab:blue"
-            axes.plot([own.accuracy.low, own.accuracy.high], [row, row], color=colour)
-            axes.plot(own.accuracy.value, row, "o", color=colour)
-        axes.set_yticks(range(len(names)), names)
-        axes.set_ylim(len(names) - 0.5, -0.5)
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    return figure

@@ -8,13 +8,14 @@ import jinja2
 from markupsafe import Markup
 
 from unidist.console import printable
-from unidist.report.words import figure, percent, trial_settings
+from unidist.report.words import figure, percent
 from unidist.version import __version__
 
 
-def render(template: str, **values: object) -> bytes:
+def render(template: str, package: str = "unidist.report", **values: object) -> bytes:
+    """Fill a template from the `templates` folder of `package`. It may extend those of this package."""
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -25,7 +26,6 @@ def render(template: str, **values: object) -> bytes:
         "embedded": _embedded,
         "figure": figure,
         "percent": percent,
-        "settings": trial_settings,
     }
     style, script = (
         (resources.files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "page.js")

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from unidist.console import printable
 from unidist.parsing.csv_files import csv_bytes
 from unidist.report.terminal import point_to_report, print_table
-from unidist.report.words import percent, trial_settings
+from unidist.report.words import percent
 from unidist.storage import Location
 from unidist.uml.experiments import FOLDER, Results
 from unidist.uml.findings import Findings, Score
 from unidist.uml.methods import METHODS
 from unidist.uml.report.summary import Summary
+from unidist.uml.report.words import trial_settings
 
 if TYPE_CHECKING:
     from unidist.uml.web.fetch import Sources
