@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
@@ -16,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_THREADS = 4
+_READ_AHEAD = 16  # items
 
 
 class Map(Protocol):
@@ -59,6 +61,24 @@ def map_in_threads(
     """The `Map` that runs in this process. The kernels release the GIL, and what is around them does not."""
     with ThreadPoolExecutor(min(local_cpus(), MOST_THREADS)) as pool:
         yield from pool.map(partial(function, shared), items)  # If closed early, it cancels the rest.
+
+
+def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` for each item, in order, while threads work on the next 16. Errors pass unchanged.
+
+    From Python 3.14 this is `Executor.map(buffersize=16)`. Before it, `map` runs ahead without limit, as joblib does.
+    """
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(MOST_THREADS)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > _READ_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

@@ -136,7 +136,7 @@ class TrainConfig(Settings):
     def weights_file(self) -> Location | None:
         return self.weights if isinstance(self.weights, Location) and self.start is None else None
 
-    def recipe(self, *, on_gpu: bool, images: int) -> Recipe:
+    def recipe(self, *, images: int, on_gpu: bool = False) -> Recipe:
         """Fill in what is left out, for this hardware and this number of training images."""
         preset = _PRESETS[("full" if on_gpu else "small") if self.preset == "auto" else self.preset]
         weights = (
