@@ -1,44 +1,61 @@
-"""Each head against each label's boxes. Cost alone would merge labels that never fire on each other's images."""
+"""How well the detector of each label does on the boxes of every other label.
+
+Cost alone would merge two unrelated labels that never fire on each other's images, because that loses no AP.
+So a merge also needs evidence that each label's detector finds the other label's objects.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from unidist.data.labels import Label
-from unidist.data.table import Flags, Floats, Indices
+from unidist.data.table import Arrays, Flags, Floats, Indices
 from unidist.labelspace import Group
 
 LEAST_AP = 0.05
 
 
-def needed_ap(own: Floats, tau: float) -> Floats:
-    """The AP that another head must exceed on a label's boxes, given the label's own AP."""
-    return np.maximum(np.maximum(own - tau, own / 2), LEAST_AP)
+def needed_ap(own_ap: Floats, tau: float) -> Floats:
+    """Return the AP that another head must exceed on a label's boxes, given the AP of the label's own head."""
+    return np.maximum(np.maximum(own_ap - tau, own_ap / 2), LEAST_AP)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    ap: Floats  # [a, b]: the AP of a's head on b's boxes; NaN where b has none
-    recall: Floats  # [a, b]: the share of b's boxes that a's head finds with confidence
-    boxes: Indices  # each label's validation boxes
+    """Every label's head, scored against every label's validation boxes."""
+
+    ap: Floats  # (labels, labels): at [a, b], the AP of a's head on b's boxes; NaN where b has none
+    recall: Floats  # (labels, labels): at [a, b], the share of b's boxes that a's head finds with confidence
+    boxes: Indices  # (labels,): the number of validation boxes
+
+    def to_arrays(self) -> Arrays:
+        """Return the stored form, in which AP is called `precision`."""
+        return {"precision": self.ap, "recall": self.recall, "boxes": self.boxes}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Rebuild the evidence from what `to_arrays` returned."""
+        return cls(ap=arrays["precision"], recall=arrays["recall"], boxes=arrays["boxes"])
 
     def convincing(self, tau: float) -> Flags:
-        """[a, b]: whether a's head is nearly as good on b's boxes as b's own."""
+        """Return (labels, labels): at [a, b], whether a's head is nearly as good on b's boxes as b's own head."""
         return self.ap > needed_ap(self.ap.diagonal(), tau)
 
-    def cross(self, group: Group) -> Floats:
-        """On each member's boxes, the best AP of the other members' heads."""
+    def cross_aps(self, group: Group) -> Floats:
+        """Return, for each member, the best AP that another member's head reaches on its boxes."""
         within = self.ap[np.ix_(group, group)]
         np.fill_diagonal(within, 0)
         return within.max(axis=0)
 
     def pairs(self, labels: Sequence[Label], tau: float) -> list[Group]:
-        """The pairs that have evidence: each head convinces on the other's boxes."""
+        """Return the pairs that have evidence: each one's head is convincing on the other's boxes."""
         convincing = self.convincing(tau)
         return pairs_across_datasets(convincing & convincing.T, labels)
 
 
 def pairs_across_datasets(linked: Flags, labels: Sequence[Label]) -> list[Group]:
+    """Return the pairs (a, b) of labels from different data sets for which a < b and `linked[a, b]`."""
     pairs = np.argwhere(np.triu(linked, 1)).tolist()
     return [(first, second) for first, second in pairs if labels[first].dataset != labels[second].dataset]

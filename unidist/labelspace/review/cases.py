@@ -107,5 +107,5 @@ class Review:
         if (evidence := self.findings.evidence) is None:
             return ()
         own = evidence.ap.diagonal()[list(group)]
-        columns = zip(own, evidence.cross(group), needed_ap(own, self.findings.config.tau), strict=True)
+        columns = zip(own, evidence.cross_aps(group), needed_ap(own, self.findings.config.tau), strict=True)
         return tuple(dict(zip(("own AP", "cross AP", "needed"), each, strict=True)) for each in columns)

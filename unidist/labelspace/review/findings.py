@@ -65,7 +65,7 @@ class Findings:
         """On each member's boxes: its own AP, the best of the other members' heads, and the merged one."""
         assert self.evidence is not None
         own = [self.merged[(member,)][0] for member in group]
-        return list(zip(own, self.evidence.cross(group).tolist(), self.merged[group], strict=True))
+        return list(zip(own, self.evidence.cross_aps(group).tolist(), self.merged[group], strict=True))
 
     def cells(self, group: Group) -> dict[str, object]:
         """A candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
