@@ -9,8 +9,13 @@ import yaml
 from PIL import Image
 
 from tests.support import class_members, coco, write
+from unidist.data.labels import Label
+from unidist.labelspace.space import partitioned_space
 from unidist.parsing.csv_files import read_csv
 from unidist.report import crops
+from unidist.report.contents import Contents
+from unidist.report.drawing import jpeg_bytes
+from unidist.report.run_page import run_page
 from unidist.storage import locate
 
 pytestmark = pytest.mark.slow
@@ -172,3 +177,15 @@ def test_odd_data_neither_breaks_the_report_nor_passes_for_sound(cli, open_page,
     page = open_page(tmp_path / "run/report.html")
     assert page.locator(".cautions li").all_inner_texts() == ["unify.force alone speaks for merging a:x, b:y."]
     assert (page.locator(".crops").count(), page.locator("#merges dd").all_inner_texts()[:2]) == (3, ["1.00", "0.00"])
+
+
+@pytest.mark.parametrize("has_crops", [False, True], ids=["with another caution", "alone"])
+def test_what_is_stale_comes_first_and_stands_out(open_page, tmp_path, has_crops):
+    label = Label("a", "1", "cat")
+    stale = ["model/ was made for <another> label space.", "metrics.json is of that model."]
+    strips = {label: jpeg_bytes(Image.new("RGB", (8, 2)))} if has_crops else {}
+    contents = Contents("run", partitioned_space([label]), crops=strips, stale=stale)
+    cautions = open_page(write(tmp_path / "report.html", run_page(contents))).locator(".cautions li")
+    assert cautions.all_inner_texts()[:2] == stale
+    weights = cautions.evaluate_all("(items) => items.map((item) => getComputedStyle(item).fontWeight)")
+    assert weights == (["700", "700"] if has_crops else ["700", "700", "400"])

@@ -33,3 +33,4 @@ class Contents:
     losses: Mapping[str, Mapping[str, Floats]] = field(default_factory=dict)  # by model and column
     samples: Sequence[Sample] = ()
     has_checked_images: bool = True
+    stale: Sequence[str] = ()  # whole sentences, each about a result that is out of date
