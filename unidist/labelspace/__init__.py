@@ -1,9 +1,10 @@
 """From detections to one label space: evidence, merge costs, candidates and the integer program.
 
-Labels are numbered by their position in the list of all data sets' labels; a group is a sorted tuple of those.
+Labels are numbered by their position in the list of all data sets' labels, and a group is a sorted tuple of such
+numbers. A label's head is the part of a detector that finds that one label.
 """
 
 Group = tuple[int, ...]
 
-LAMBDA = 0.1  # the paper's
-LARGEST_COST = 1e6  # and lambda: the solver works in integers
+LAMBDA = 0.1  # what one class fewer is worth, as in the paper
+LARGEST_COST = 1e6  # The solver works in integers, so costs and lambda need a bound.

@@ -8,9 +8,12 @@ from itertools import count
 
 from unidist.console import log
 from unidist.data.labels import Label, references
-from unidist.errors import InputError, some
+from unidist.errors import SourceError, some
 from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes, partitioned_space
 from unidist.storage import Location
+
+# The ways to recognise a label, the surest first. Rank is the position among the ids of the label's data set.
+_WAYS = ("freebase", "id and name", "name", "id", "rank")
 
 
 def _folded(name: str) -> str:
@@ -18,9 +21,10 @@ def _folded(name: str) -> str:
 
 
 def numbered_names(labels: Sequence[Label]) -> list[str]:
-    """UniDet's spelling of one data set's names: namesakes are Mouse1 and Mouse2, in the order given."""
+    """Spell one data set's names as UniDet does: two labels called Mouse become Mouse1 and Mouse2, in order."""
     uses = Counter(_folded(label.name) for label in labels)
-    taken, names = set(uses), []
+    taken = set(uses)
+    names = []
     for label in labels:
         name = label.name
         if uses[_folded(name)] > 1:
@@ -30,78 +34,80 @@ def numbered_names(labels: Sequence[Label]) -> list[str]:
     return names
 
 
-def _keys(space: LabelSpace) -> dict[Label, tuple[Hashable, ...]]:
-    """The ways to recognise each label, the surest first; None where a way does not apply."""
-    keys: dict[Label, tuple[Hashable, ...]] = {}
+def _keys(space: LabelSpace) -> dict[Label, dict[str, Hashable]]:
+    """Return each label's key for each of the `_WAYS`. A way that does not apply is missing or empty."""
+    keys: dict[Label, dict[str, Hashable]] = {}
     for dataset in space.datasets:
         labels = space.labels_of(dataset)
         for rank, (label, numbered) in enumerate(zip(labels, numbered_names(labels), strict=True)):
             name = _folded(label.name)
-            ways = (
-                label.freebase,
-                (label.id, name),
-                _folded(numbered) if space.has_ids else name,
-                space.has_ids and not label.id.startswith("#") and label.id,
-                space.has_ids and (f"#{rank}" if name else label.id),
-            )
-            keys[label] = tuple((dataset.casefold(), way) if way else None for way in ways)
+            keys[label] = {"freebase": label.freebase, "id and name": (label.id, name), "name": name}
+            if space.has_ids:
+                keys[label]["name"] = _folded(numbered)
+                keys[label]["id"] = "" if label.id.startswith("#") else label.id
+                keys[label]["rank"] = f"#{rank}" if name else label.id
     return keys
+
+
+def _by_unique_key(keys: dict[Label, dict[str, Hashable]], way: str) -> dict[Hashable, Label]:
+    """Index the labels by their data set and their key for one way. Keys that several labels share are left out."""
+    key_of = {label: (label.dataset.casefold(), ways[way]) for label, ways in keys.items() if ways.get(way)}
+    uses = Counter(key_of.values())
+    return {key: label for label, key in key_of.items() if uses[key] == 1}
 
 
 def align(first: LabelSpace, second: LabelSpace) -> dict[Label, Label]:
     """Map the labels of `first` to those of `second`, wherever exactly one fits."""
-    ours, theirs, matches = _keys(first), _keys(second), {}
-    for way in range(len(next(iter(ours.values()), ()))):
-        left, right = _unique(ours, way), _unique(theirs, way)
-        for key in left.keys() & right.keys():
-            # Rank is the last resort, for files without names: two lists of one length need not be one list.
-            if way < len(ours[left[key]]) - 1 or not (left[key].name and right[key].name):
-                matches[left[key]] = right[key]
-                del ours[left[key]], theirs[right[key]]
+    first_keys, second_keys = _keys(first), _keys(second)
+    matches = {}
+    for way in _WAYS:
+        candidates = _by_unique_key(second_keys, way)
+        for key, label in _by_unique_key(first_keys, way).items():
+            match = candidates.get(key)
+            # Rank serves only for files without names: two lists of one length need not be the same list.
+            if match is None or (way == "rank" and label.name and match.name):
+                continue
+            matches[label] = match
+            del first_keys[label], second_keys[match]
     return matches
 
 
-def _unique(keys: dict[Label, tuple[Hashable, ...]], way: int) -> dict[Hashable, Label]:
-    uses = Counter(own[way] for own in keys.values())
-    return {own[way]: label for label, own in keys.items() if own[way] and uses[own[way]] == 1}
-
-
 def bind(space: LabelSpace, labels: Sequence[Label], source: Location) -> LabelSpace:
-    """Put a file's label space in terms of the data's labels. Its classes keep their ids."""
+    """Restate the label space that was read from `source` in terms of the data's `labels`.
+
+    Its classes keep their ids. Labels that it lacks become new classes after them.
+    """
     matches = align(space, partitioned_space(labels))
     if not matches:
-        raise InputError(f"{source}: has none of the config's labels. Its data sets are {', '.join(space.datasets)}.")
+        raise SourceError(source, f"has none of the config's labels. Its data sets are {', '.join(space.datasets)}.")
     found = set(matches.values())
-    left_out = [index for index, label in enumerate(labels) if label not in found]
+    left_out = {index: name for index, name in enumerate(references(labels)) if labels[index] not in found}
     unknown = [member for member in space.labels if member not in matches]
-    known = references(labels)
     for member in unknown:
-        if unplaced := [
-            known[index] for index in left_out if labels[index].dataset.casefold() == member.dataset.casefold()
-        ]:
-            raise InputError(
-                f"{source}: no single label is {member.dataset}:{member.name or member.id}, and the file has no class "
-                f"for {some(unplaced)}. Spell the label as its data set does."
+        dataset = member.dataset.casefold()
+        if unplaced := [name for index, name in left_out.items() if labels[index].dataset.casefold() == dataset]:
+            raise SourceError(
+                source,
+                f"no single label is {member.dataset}:{member.name or member.id}, and the file has no class "
+                f"for {some(unplaced)}. Spell the label as its data set does.",
             )
     renamed = [
         f"{member.dataset}:{member.name} is now {label.name}"
         for member, label in matches.items()
         if member.id == label.id and member.name and not member.freebase and _folded(member.name) != _folded(label.name)
     ]
-    if renamed:
-        log.warning("%s: %d labels are matched by id, under another name: %s.", source, len(renamed), some(renamed))
-    if unknown:
-        log.warning("%s: %d labels are not in the data: %s.", source, len(unknown), some(references(unknown)))
-    if left_out:
-        log.warning(
-            "%s: %d labels get classes of their own: %s.",
-            source,
-            len(left_out),
-            some([known[index] for index in left_out]),
-        )
-    matches = {member: replace(own, freebase=own.freebase or member.freebase) for member, own in matches.items()}
+    for names, remark in (
+        (renamed, "are matched by id, under another name"),
+        (references(unknown), "are not in the data"),
+        (list(left_out.values()), "get classes of their own"),
+    ):
+        if names:
+            log.warning("%s: %d labels %s: %s.", source, len(names), remark, some(names))
+
+    bound = {member: replace(label, freebase=label.freebase or member.freebase) for member, label in matches.items()}
     classes = tuple(
-        UnifiedClass(own.name, tuple(matches.get(member, member) for member in own.members)) for own in space.classes
+        UnifiedClass(unified.name, tuple(bound.get(member, member) for member in unified.members))
+        for unified in space.classes
     )
-    added = name_classes([(index,) for index in left_out], labels, taken=[own.name for own in classes])
+    added = name_classes([(index,) for index in left_out], labels, taken=[unified.name for unified in classes])
     return replace(space, classes=classes + added, has_ids=space.has_ids or not unknown)

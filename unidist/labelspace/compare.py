@@ -20,23 +20,34 @@ class Comparison:
 
 
 def compare(first: LabelSpace, second: LabelSpace) -> Comparison:
-    matches = align(first, second)
-
-    def differences(
-        own: LabelSpace, other: LabelSpace, into: dict[Label, Label]
-    ) -> tuple[int, list[tuple[str, str]], list[str]]:
-        names = dict(zip(own.labels, references(own.labels), strict=True))
-        home = dict(zip(into, other.class_ids(list(into.values())), strict=True))
-        pairs = [pair for unified in own.classes for pair in combinations(unified.members, 2)]
-        lone = [(names[one], names[two]) for one, two in pairs if home.get(one, -1) != home.get(two, -2)]
-        return len(pairs), lone, [name for label, name in names.items() if label not in into]
-
-    ours = differences(first, second, matches)
-    theirs = differences(second, first, {match: label for label, match in matches.items()})
+    """Find the pairs of labels that only one of the spaces merges, and the labels that only one of them has."""
+    forward = align(first, second)
+    backward = {match: label for label, match in forward.items()}
+    first_pairs, first_labels = _only_in(first, second, forward)
+    second_pairs, second_labels = _only_in(second, first, backward)
+    merged_pairs = len(_merged_pairs(first)), len(_merged_pairs(second))
     return Comparison(
         classes=(len(first.classes), len(second.classes)),
-        merged_pairs=(ours[0], theirs[0]),
-        shared_pairs=ours[0] - len(ours[1]),
-        pairs_only_in=(ours[1], theirs[1]),
-        labels_only_in=(ours[2], theirs[2]),
+        merged_pairs=merged_pairs,
+        shared_pairs=merged_pairs[0] - len(first_pairs),
+        pairs_only_in=(first_pairs, second_pairs),
+        labels_only_in=(first_labels, second_labels),
     )
+
+
+def _merged_pairs(space: LabelSpace) -> list[tuple[Label, Label]]:
+    return [pair for unified in space.classes for pair in combinations(unified.members, 2)]
+
+
+def _only_in(
+    space: LabelSpace, other: LabelSpace, matches: dict[Label, Label]
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return the merged pairs and the labels of `space` that `other` lacks. `matches` leads from `space` to `other`."""
+    names = dict(zip(space.labels, references(space.labels), strict=True))
+    other_class = dict(zip(matches, other.class_ids(list(matches.values())), strict=True))
+    pairs = [
+        (names[first], names[second])
+        for first, second in _merged_pairs(space)
+        if first not in matches or other_class[first] != other_class.get(second)
+    ]
+    return pairs, [name for label, name in names.items() if label not in matches]

@@ -8,7 +8,7 @@ import numpy as np
 
 from unidist.data.labels import Label, find_label, printed_names
 from unidist.data.word_vectors import embed_names
-from unidist.errors import InputError, suggest
+from unidist.errors import SourceError, suggest
 from unidist.labelspace.space import LabelSpace
 from unidist.parsing.csv_files import csv_bytes
 from unidist.storage import Location
@@ -29,32 +29,49 @@ class Correspondence:
 def correspond(
     labels: Sequence[Label], space: LabelSpace, vectors: Location | None, chosen: Mapping[str, Sequence[str]]
 ) -> list[Correspondence]:
-    """A class answers to its own name and to those of its members. `chosen` overrides, with classes by label."""
-    names = [
-        (index, name)
-        for index, own in enumerate(space.classes)
-        for name in (own.name, *(label.name for label in own.members))
+    """Find the classes that stand for each label of one unseen data set.
+
+    A class answers to its own name and to those of its members. The first way that finds any class decides: the
+    classes that are `chosen` for the label, an equal name, the nearest word vector, or a name that contains the other.
+    """
+    class_ids, class_names = [], []
+    for index, unified in enumerate(space.classes):
+        for name in (unified.name, *(member.name for member in unified.members)):
+            class_ids.append(index)
+            class_names.append(name)
+    class_words = [
+        (index, words) for index, name in zip(class_ids, class_names, strict=True) if (words := _words(name))
     ]
-    known = [(index, _words(name)) for index, name in names]
-    distances = None
+
+    def matching(test: Callable[[Sequence[str], Sequence[str]], bool], label: Label) -> set[int]:
+        words = _words(label.name)
+        return {index for index, other in class_words if words and (test(words, other) or test(other, words))}
+
+    nearest = {}
     if vectors is not None:
-        embedded = embed_names([*(label.name for label in labels), *(name for _, name in names)], vectors)
-        distances = 1 - embedded[: len(labels)] @ embedded[len(labels) :].T
-    given = {_find(name, labels): _classes_called(own, space, labels[0].dataset) for name, own in chosen.items()}
+        embedded = embed_names([*(label.name for label in labels), *class_names], vectors)
+        for position, distances in enumerate(1 - embedded[: len(labels)] @ embedded[len(labels) :].T):
+            if (least := distances.min()) <= _FARTHEST:
+                nearest[position] = {class_ids[index] for index in np.flatnonzero(distances <= least + 1e-9)}
+
+    given = {}
+    for name, references in chosen.items():
+        setting = f"unseen.{labels[0].dataset}.matches"
+        position = find_label(f"{labels[0].dataset}:{name}", labels, setting)
+        given[position] = _classes_called(references, space, setting)
 
     found = []
     for position, label in enumerate(labels):
-        words = _words(label.name)
-
-        def where(test: Callable[[Sequence[str], Sequence[str]], bool], words: Sequence[str] = words) -> set[int]:
-            return {index for index, other in known if words and other and (test(words, other) or test(other, words))}
-
-        closest = set()
-        if distances is not None and (least := distances[position].min()) <= _FARTHEST:
-            closest = {names[at][0] for at in np.flatnonzero(distances[position] <= least + 1e-9)}
-        ways = {"name": where(_same), "vectors": closest, "containment": where(_holds_words) or where(_has_affix)}
-        how = "config" if position in given else next((way for way, classes in ways.items() if classes), "none")
-        found.append(Correspondence(label, tuple(sorted(given.get(position, ways.get(how, ())))), how))
+        if position in given:
+            classes, how = given[position], "config"
+        elif classes := matching(_same, label):
+            how = "name"
+        elif position in nearest:
+            classes, how = nearest[position], "vectors"
+        else:
+            classes = matching(_holds_words, label) or matching(_has_affix, label)
+            how = "containment" if classes else "none"
+        found.append(Correspondence(label, tuple(sorted(classes)), how))
     return found
 
 
@@ -71,33 +88,33 @@ def _holds_words(whole: Sequence[str], part: Sequence[str]) -> bool:
 
 
 def _has_affix(whole: Sequence[str], part: Sequence[str]) -> bool:
-    """As `tvmonitor` has `tv`. It comes last, since `carrot` has `car`."""
+    """Whether a name starts or ends with another, as `tvmonitor` with `tv`. A last resort: `carrot` has `car`."""
     text, affix = "".join(whole), "".join(part)
     return len(affix) >= _SHORTEST_AFFIX and (text.startswith(affix) or text.endswith(affix))
 
 
-def _find(name: str, labels: Sequence[Label]) -> int:
-    return find_label(f"{labels[0].dataset}:{name}", labels, f"unseen.{labels[0].dataset}.matches")
-
-
-def _classes_called(references: Sequence[str], space: LabelSpace, dataset: str) -> set[int]:
-    """A class is given by its name, or by a member's `dataset:name`."""
-    classes, source = set[int](), f"unseen.{dataset}.matches"
+def _classes_called(references: Sequence[str], space: LabelSpace, setting: str) -> set[int]:
+    """Return the ids of the classes that are given by their name, or by a member's `dataset:name`."""
+    classes: set[int] = set()
     for reference in references:
-        named = {index for index, unified in enumerate(space.classes) if unified.name == reference}
-        if not named and reference.partition(":")[0] not in space.datasets:
-            advice = (
-                suggest(reference, (own.name for own in space.classes)) or " Write a class's name, or dataset:name."
-            )
-            raise InputError(f"{source}: there is no class '{reference}'.{advice}")
-        classes |= named or set(space.class_ids([space.labels[find_label(reference, space.labels, source)]]))
+        if named := [index for index, unified in enumerate(space.classes) if unified.name == reference]:
+            classes.update(named)
+        elif reference.partition(":")[0] in space.datasets:
+            member = space.labels[find_label(reference, space.labels, setting)]
+            classes.update(space.class_ids([member]))
+        else:
+            names = [unified.name for unified in space.classes]
+            advice = suggest(reference, names) or " Write a class's name, or dataset:name."
+            raise SourceError(setting, f"there is no class '{reference}'.{advice}")
     return classes
 
 
 def correspondences_bytes(found: Sequence[Correspondence], space: LabelSpace) -> bytes:
-    rows = (
-        [own.label.dataset, name, index, "" if index == "" else space.classes[int(index)].name, own.how]
-        for own, name in zip(found, printed_names([own.label for own in found]), strict=True)
-        for index in own.classes or [""]
-    )
+    """Return correspondences.csv: a row for each label and class, and one for each label without a class."""
+    rows: list[list[object]] = []
+    for match, name in zip(found, printed_names([match.label for match in found]), strict=True):
+        for index in match.classes:
+            rows.append([match.label.dataset, name, index, space.classes[index].name, match.how])
+        if not match.classes:
+            rows.append([match.label.dataset, name, "", "", match.how])
     return csv_bytes(["dataset", "label", "class_id", "class", "how"], rows)

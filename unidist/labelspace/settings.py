@@ -9,7 +9,7 @@ from unidist.parsing.settings import LocationSetting, Settings
 
 Weighting = Literal["none", "size"]
 
-_DEFAULTS_IN_OWN_UNITS = {"distortion": {"lambda": 2.0, "tau": 2.0}, "text": {"lambda": 0.25, "tau": 0.25}}
+_DEFAULTS_BY_COST = {"distortion": {"lambda": 2.0, "tau": 2.0}, "text": {"lambda": 0.25, "tau": 0.25}}
 
 
 class UnifyConfig(Settings):
@@ -57,7 +57,7 @@ class UnifyConfig(Settings):
     def _defaults_follow_the_cost(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        defaults = _DEFAULTS_IN_OWN_UNITS.get(str(values.get("cost")), {})
+        defaults = _DEFAULTS_BY_COST.get(str(values.get("cost")), {})
         return values | {key: default for key, default in defaults.items() if values.get(key) is None}
 
     @model_validator(mode="after")

@@ -1,13 +1,14 @@
-"""A label space: classes, each made of at most one label from each data set; and its file."""
+"""A label space, whose classes hold at most one label from each data set, and its file label_space.json."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
 from unidist.data.labels import Label, id_order, references, written_id
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.labelspace import Group
 from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.storage import Location
@@ -24,11 +25,11 @@ class UnifiedClass:
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """A class's id is its position."""
+    """The unified classes. A class's id is its position in `classes`."""
 
     classes: tuple[UnifiedClass, ...]
     objective: float | None = None  # None unless it was solved for
-    exhaustive: bool = True
+    exhaustive: bool = True  # False if the search left some groups untried
     has_ids: bool = True  # False for a file that knows labels by name only
 
     @property
@@ -40,22 +41,23 @@ class LabelSpace:
         return list(dict.fromkeys(label.dataset for label in self.labels))
 
     def labels_of(self, dataset: str) -> list[Label]:
-        """One data set's labels, in the order of their ids."""
+        """Return one data set's labels, in the order of their ids."""
         labels = (label for label in self.labels if label.dataset == dataset)
         return sorted(labels, key=lambda label: id_order(written_id(label.id.removeprefix("#"))))
 
     def groups(self, labels: Sequence[Label]) -> list[Group]:
-        """Each class's members, as positions in `labels`."""
+        """Return each class's members, as positions in `labels`."""
         position = {label: index for index, label in enumerate(labels)}
-        return [tuple(position[member] for member in own.members) for own in self.classes]
+        return [tuple(position[member] for member in unified.members) for unified in self.classes]
 
     def class_ids(self, labels: Sequence[Label]) -> list[int]:
+        """Return the id of the class that holds each label."""
         class_of = {member: index for index, unified in enumerate(self.classes) for member in unified.members}
         return [class_of[label] for label in labels]
 
 
 def partitioned_space(labels: Sequence[Label]) -> LabelSpace:
-    """The label space in which nothing is merged."""
+    """Return the label space in which every label is a class by itself."""
     return LabelSpace(tuple(UnifiedClass(label.name, (label,)) for label in labels))
 
 
@@ -65,26 +67,27 @@ def name_classes(
     chosen: Mapping[int, str] | None = None,
     taken: Sequence[str] = (),
 ) -> tuple[UnifiedClass, ...]:
-    """Give each group a name of its own: the one `chosen` for its position, or else a member's.
+    """Make a class of each group, with a name that no other class has and that is not `taken`.
 
-    A name that no other group could claim is best, and then the one that most members use.
+    A group gets the name that is `chosen` for its position. Otherwise it takes a member's name: if possible one that
+    several members use or no other group could claim, and then the one that most members use.
     """
     names = dict(chosen or {})
     used = {name.casefold() for name in (*names.values(), *taken)}
-    claims = Counter(name for group in groups for name in {labels[member].name.casefold() for member in group})
+    votes = [Counter(labels[member].name.casefold() for member in group) for group in groups]
+    claims = Counter(name for group_votes in votes for name in group_votes)
     full_names = references(labels)
+
+    def preference(position: int, name: str) -> tuple[bool, int]:
+        count = votes[position][name.casefold()]
+        is_contested = count == 1 and claims[name.casefold()] > 1
+        return is_contested, -count
+
     # Large groups choose first, so that a merged class keeps a contested name.
     for position, group in sorted(enumerate(groups), key=lambda entry: -len(entry[1])):
         if position not in names:
-            votes = Counter(labels[member].name.casefold() for member in group)
-            options = sorted(
-                (labels[member].name for member in group),
-                key=lambda name: (
-                    votes[name.casefold()] == 1 < claims[name.casefold()],
-                    -votes[name.casefold()],
-                ),
-            )
-            names[position] = next((name for name in options if name.casefold() not in used), full_names[group[0]])
+            free = [labels[member].name for member in group if labels[member].name.casefold() not in used]
+            names[position] = min(free, key=partial(preference, position), default=full_names[group[0]])
             used.add(names[position].casefold())
     return tuple(
         UnifiedClass(names[position], tuple(labels[member] for member in group))
@@ -92,57 +95,56 @@ def name_classes(
     )
 
 
-class _Member(msgspec.Struct, omit_defaults=True):
+class _LabelEntry(msgspec.Struct, omit_defaults=True):
     dataset: str
     id: int | str
     name: str = ""
     freebase: str = ""
 
 
-class _Class(msgspec.Struct):
+class _ClassEntry(msgspec.Struct):
     name: str
-    members: list[_Member]
+    members: list[_LabelEntry]
 
 
-class _File(msgspec.Struct, kw_only=True):
+class _SpaceFile(msgspec.Struct, kw_only=True):
     format: int
     objective: float | None = None
     exhaustive: bool = True
-    classes: list[_Class]
+    classes: list[_ClassEntry]
 
 
 def label_space_bytes(space: LabelSpace) -> bytes:
-    classes = [
-        _Class(
-            unified.name,
-            [_Member(own.dataset, written_id(own.id), own.name, own.freebase) for own in unified.members],
-        )
-        for unified in space.classes
-    ]
-    return json_bytes(_File(format=FORMAT, objective=space.objective, exhaustive=space.exhaustive, classes=classes))
+    classes = []
+    for unified in space.classes:
+        members = [
+            _LabelEntry(label.dataset, written_id(label.id), label.name, label.freebase) for label in unified.members
+        ]
+        classes.append(_ClassEntry(unified.name, members))
+    return json_bytes(
+        _SpaceFile(format=FORMAT, objective=space.objective, exhaustive=space.exhaustive, classes=classes)
+    )
 
 
 def read_label_space(source: Location) -> LabelSpace:
-    file = read_versioned_json(source, _File, "a label space", FORMAT)
-    classes = tuple(
-        UnifiedClass(
-            entry.name, tuple(Label(own.dataset, str(own.id), own.name, own.freebase) for own in entry.members)
-        )
-        for entry in file.classes
-    )
-    return validated(LabelSpace(classes, file.objective, file.exhaustive), source)
+    file = read_versioned_json(source, _SpaceFile, "a label space", FORMAT)
+    classes = []
+    for entry in file.classes:
+        members = tuple(Label(member.dataset, str(member.id), member.name, member.freebase) for member in entry.members)
+        classes.append(UnifiedClass(entry.name, members))
+    return validated(LabelSpace(tuple(classes), file.objective, file.exhaustive), source)
 
 
 def validated(space: LabelSpace, source: Location) -> LabelSpace:
-    homes: dict[Label, str] = {}
+    """Return the space, unless a class has two labels of one data set or a label is in two classes."""
+    class_of: dict[Label, str] = {}
     for unified in space.classes:
+        record = f"class '{unified.name}'"
         if len({member.dataset for member in unified.members}) < len(unified.members):
-            raise InputError(f"{source}, class '{unified.name}': has two labels of one data set. Split it.")
+            raise SourceError(source, "has two labels of one data set. Split it.", record)
         for member in unified.members:
-            if member in homes:
-                raise InputError(
-                    f"{source}, class '{unified.name}': {member.dataset}:{member.name or member.id} is "
-                    f"already in '{homes[member]}'. Keep it in one class."
-                )
-            homes[member] = unified.name
+            if member in class_of:
+                name = f"{member.dataset}:{member.name or member.id}"
+                raise SourceError(source, f"{name} is already in '{class_of[member]}'. Keep it in one class.", record)
+            class_of[member] = unified.name
     return space

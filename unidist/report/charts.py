@@ -42,12 +42,14 @@ def chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 
 
 @chart
-def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, where_tau_binds: float) -> Figure:
+def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, lambda_limit: float) -> Figure:
+    """Plot the number of classes against lambda. Mark the chosen lambda, and shade those above the limit."""
     figure = Figure(figsize=(7, 2.8), layout="constrained")
-    axes, (lambdas, counts) = figure.subplots(), zip(*points, strict=True)
+    axes = figure.subplots()
+    lambdas, counts = zip(*points, strict=True)
     axes.plot(lambdas, counts, marker=".", color="tab:blue")
     axes.plot(chosen, dict(points)[chosen], "o", markersize=9, color="tab:orange", label="this run")
-    axes.axvspan(where_tau_binds, 1.03 * max(lambdas), color="0.92", zorder=0, label="tau binds")
+    axes.axvspan(lambda_limit, 1.03 * max(lambdas), color="0.92", zorder=0, label="limited by tau")
     axes.set(xlabel="lambda", ylabel="classes", xlim=(0, None), ylim=(min(counts) - 1, max(counts) + 1))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside right upper")
@@ -56,25 +58,27 @@ def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, where_tau_b
 
 @chart
 def loss_chart(model: str, columns: Mapping[str, Floats]) -> Figure:
-    """`columns` are those of losses.csv."""
+    """Plot the `columns` of losses.csv: the whole losses, and each data set's class loss and box loss."""
     figure = Figure(figsize=(10, 2.6), layout="constrained")
-    panels = dict(zip(("", "class", "box"), figure.subplots(1, 3), strict=True))
+    titles = {"whole": "losses", "class": "class loss by data set", "box": "box loss by data set"}
+    panels = dict(zip(titles, figure.subplots(1, 3), strict=True))
     for name, values in columns.items():
+        if name == "step" or not np.nansum(values):
+            continue
         dataset, _, kind = name.rpartition("/")
-        if name != "step" and np.nansum(values):
-            panels[kind if dataset else ""].plot(*_smoothed(values), label=dataset or name.replace("_", " "))
+        if dataset:
+            panels[kind].plot(*_smoothed(values), label=dataset)
+        else:
+            panels["whole"].plot(*_smoothed(values), label=name.replace("_", " "))
     for kind, axes in panels.items():
-        axes.set(title=f"{model}: {f'{kind} loss by data set' if kind else 'losses'}", xlabel="step", ylim=(0, None))
+        axes.set(title=f"{model}: {titles[kind]}", xlabel="step", ylim=(0, None))
         axes.legend(axes.lines, [line.get_label() for line in axes.lines], fontsize=8)
     return figure
 
 
-def _smoothed(values: Floats) -> tuple[Floats, Floats]:
-    """Means over stretches of steps. A data set has no loss in a step that did not draw it."""
-    stretch = np.arange(len(values)) * min(_MOST_POINTS, max(len(values) // 10, 2)) // len(values)
-    known = np.flatnonzero(~np.isnan(values))
-    counts = np.bincount(stretch[known])
-    steps, means = (
-        np.bincount(stretch[known], own)[counts > 0] / counts[counts > 0] for own in (known + 1, values[known])
-    )
-    return steps, means
+def _smoothed(losses: Floats) -> tuple[Floats, Floats]:
+    """Return the mean step and the mean loss of each stretch of steps. Steps that drew no such loss hold NaN."""
+    stretches = min(_MOST_POINTS, max(len(losses) // 10, 2))
+    known = np.flatnonzero(~np.isnan(losses))
+    _, stretch, counts = np.unique(known * stretches // len(losses), return_inverse=True, return_counts=True)
+    return np.bincount(stretch, known + 1) / counts, np.bincount(stretch, losses[known]) / counts

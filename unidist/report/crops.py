@@ -1,6 +1,7 @@
 """A strip of example crops for each label."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from unidist.data.table import Annotations, Indices, run_starts
 from unidist.report.drawing import jpeg_bytes
 from unidist.storage import Location
 
-SIDE, COUNT = 72, 4
-_CONTEXT = 1.3  # a crop's side, in the box's longer sides
-_MOST_CONSIDERED = 200
+SIDE = 72  # pixels
+COUNT = 4  # crops in a strip
+_CONTEXT = 1.3  # a crop's side, as a multiple of the box's longer side
+_MOST_CONSIDERED = 200  # boxes of one label
 
 
 class BoxInImage(NamedTuple):
@@ -23,41 +25,56 @@ class BoxInImage(NamedTuple):
 
 
 def choose_boxes(split: Annotations) -> list[Indices]:
-    """For each label: boxes of different images, at random among the larger half, in which one can see something."""
-    boxes, random = split.boxes, np.random.default_rng(0)
-    rows = random.permutation(np.flatnonzero(~boxes.crowd))
-    rows = rows[np.argsort(boxes.label[rows], kind="stable")]
-    starts, chosen = run_starts(boxes.label[rows], len(split.labels)), []
-    for own in (some[:_MOST_CONSIDERED] for some in np.split(rows, starts[1:])[:-1]):
-        own = own[np.sort(np.unique(boxes.image[own], return_index=True)[1])]
-        sides = boxes.xywh[own, 2:].min(axis=1)
-        chosen.append(own[np.argsort(sides < np.median(sides), kind="stable")][:COUNT] if len(own) else own)
+    """Return the rows of up to `COUNT` boxes for each label.
+
+    They are of different images, and drawn at random among the larger half, in which there is something to see.
+    """
+    boxes = split.boxes
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~boxes.crowd))
+    by_label = shuffled[np.argsort(boxes.label[shuffled], kind="stable")]
+    chosen = []
+    for start, end in pairwise(run_starts(boxes.label[by_label], len(split.labels))):
+        rows = by_label[start:end][:_MOST_CONSIDERED]
+        _, first_of_each_image = np.unique(boxes.image[rows], return_index=True)
+        rows = rows[np.sort(first_of_each_image)]
+        if len(rows):
+            sides = boxes.xywh[rows, 2:].min(axis=1)
+            rows = rows[np.argsort(sides < np.median(sides), kind="stable")]
+        chosen.append(rows[:COUNT])
     return chosen
 
 
 def draw_strip(examples: Sequence[BoxInImage]) -> bytes:
-    """Empty if none of the images can be read."""
+    """Return a JPEG of the examples' crops side by side, or no bytes if none of the images can be read."""
     crops = [crop for example in examples if (crop := _crop(example))]
+    if not crops:
+        return b""
     strip = Image.new("RGB", (SIDE * COUNT, SIDE), "white")
-    for place, crop in enumerate(crops):
-        strip.paste(crop, (place * SIDE, 0))
-    return jpeg_bytes(strip, quality=80) if crops else b""
+    for position, crop in enumerate(crops):
+        strip.paste(crop, (position * SIDE, 0))
+    return jpeg_bytes(strip, quality=80)
 
 
 def _crop(example: BoxInImage) -> Image.Image | None:
+    """Cut out a square around the box, and outline the box. Return None if there is nothing to show."""
     try:
-        picture = load_image(example.file, example.size)
+        image = load_image(example.file, example.size)
     except UndecodableError:
         return None
-    size, corner = np.array(picture.size), np.array(example.xywh[:2])
-    first, last = corner.clip(0, size), (corner + example.xywh[2:]).clip(0, size)
-    if not (last > first).all():
+    # Every point is an (x, y) array, in the image's pixels.
+    corner = np.array(example.xywh[:2])
+    box_start = corner.clip(0, image.size)
+    box_end = (corner + example.xywh[2:]).clip(0, image.size)
+    if not (box_end > box_start).all():
         return None
-    side = max(_CONTEXT * (last - first).max(), 4)
-    origin, scale = (first + last - side) / 2, (SIDE - 2) / side
-    near, far = origin.clip(0, size), (origin + side).clip(0, size)
-    crop = Image.new("RGB", (SIDE - 2,) * 2, "whitesmoke")
-    part = picture.resize(np.ceil((far - near) * scale).astype(int).tolist(), Image.Resampling.BICUBIC, (*near, *far))
-    crop.paste(part, tuple(((near - origin) * scale).round().astype(int).tolist()))
-    ImageDraw.Draw(crop).rectangle([*(first - origin) * scale, *(last - origin) * scale], outline="white")
+    side = max(_CONTEXT * (box_end - box_start).max(), 4)
+    origin = (box_start + box_end - side) / 2
+    seen_start, seen_end = origin.clip(0, image.size), (origin + side).clip(0, image.size)
+
+    scale = (SIDE - 2) / side  # Two pixels part a crop from the next.
+    seen_size = np.ceil((seen_end - seen_start) * scale).astype(int).tolist()
+    seen = image.resize(seen_size, Image.Resampling.BICUBIC, (*seen_start, *seen_end))
+    crop = Image.new("RGB", (SIDE - 2, SIDE - 2), "whitesmoke")
+    crop.paste(seen, tuple(((seen_start - origin) * scale).round().astype(int).tolist()))
+    ImageDraw.Draw(crop).rectangle([*(box_start - origin) * scale, *(box_end - origin) * scale], outline="white")
     return crop

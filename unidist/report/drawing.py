@@ -11,16 +11,24 @@ from unidist.data.masks import decoded
 
 Drawn = tuple[str, float, Sequence[float], Mapping[str, Any] | None]  # name, score, xywh and COCO's run lengths
 
+_MASK_OPACITY = 100  # of 255
 
-def draw_detections(picture: Image.Image, detections: Sequence[Drawn]) -> Image.Image:
-    """They come best first, and the best is drawn on top. A class has the same colour everywhere."""
-    canvas, line = picture.copy(), max(round(max(picture.size) / 300), 1)
-    pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(7 * line, 9))
+
+def draw_detections(image: Image.Image, detections: Sequence[Drawn]) -> Image.Image:
+    """Return a copy of the image with the detections drawn on it.
+
+    They are given best first, and the best is drawn on top. A class has the same colour in every image.
+    """
+    canvas = image.copy()
+    pen = ImageDraw.Draw(canvas)
+    line_width = max(round(max(image.size) / 300), 1)
+    font = ImageFont.load_default(max(7 * line_width, 9))
     for name, score, (x, y, width, height), mask in reversed(detections):
         colour = ImageColor.getrgb(f"hsv({zlib.crc32(name.encode()) % 360}, 70%, 100%)")
         if mask is not None:
-            canvas.paste(colour, mask=Image.fromarray(decoded([mask["counts"].encode()], *picture.size)[0] * 100))
-        pen.rectangle((x, y, x + width, y + height), outline=colour, width=line)
+            pixels = decoded([mask["counts"].encode()], *image.size)[0]
+            canvas.paste(colour, mask=Image.fromarray(pixels * _MASK_OPACITY))
+        pen.rectangle((x, y, x + width, y + height), outline=colour, width=line_width)
         text = f"{' '.join(name.split())} {score:.2f}"
         place = (x, max(y - pen.textbbox((0, 0), text, font)[3], 0))
         pen.rectangle(pen.textbbox(place, text, font), colour)
@@ -28,7 +36,7 @@ def draw_detections(picture: Image.Image, detections: Sequence[Drawn]) -> Image.
     return canvas
 
 
-def jpeg_bytes(picture: Image.Image, quality: int = 90) -> bytes:
+def jpeg_bytes(image: Image.Image, quality: int = 90) -> bytes:
     buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=quality, optimize=True)
+    image.save(buffer, "JPEG", quality=quality, optimize=True)
     return buffer.getvalue()

@@ -22,20 +22,17 @@ def render(template: str, package: str = "unidist.report", **values: object) -> 
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    pages.filters |= {
-        "embedded": _embedded,
-        "figure": figure,
-        "percent": percent,
-    }
-    style, script = (
-        (resources.files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "page.js")
+    pages.filters |= {"embedded": _embedded, "figure": figure, "percent": percent}
+    folder = resources.files(__package__) / "templates"
+    script = (folder / "page.js").read_text("utf-8")
+    page = pages.get_template(template).render(
+        values,
+        version=__version__,
+        style=Markup((folder / "page.css").read_text("utf-8")),
+        script=Markup(script),
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
-    assets = {
-        "style": Markup(style),
-        "script": Markup(script),
-        "script_hash": _base64(hashlib.sha256(script.encode()).digest()),
-    }
-    return pages.get_template(template).render(values, version=__version__, **assets).encode(errors="replace")
+    return page.encode(errors="replace")
 
 
 def _base64(data: bytes) -> str:
@@ -43,4 +40,5 @@ def _base64(data: bytes) -> str:
 
 
 def _embedded(data: bytes, kind: str) -> Markup:
+    """Return a data URL that holds an image of the given kind, such as `jpeg`."""
     return Markup(f"data:image/{kind};base64,{_base64(data)}")

@@ -4,8 +4,12 @@ import math
 
 
 def figure(value: float | None, digits: int = 3) -> str:
-    return "-" if value is None or math.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}"
+    """Write a number with a fixed count of decimals, or a dash if there is none."""
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{round(value, digits):z.{digits}f}"
 
 
 def percent(share: float | None) -> str:
-    return figure(share and 100 * share, 1)
+    """Write a share between 0 and 1 as a percentage, without the percent sign."""
+    return figure(None if share is None else 100 * share, 1)

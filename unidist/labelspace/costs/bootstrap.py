@@ -1,8 +1,8 @@
-"""Each candidate's cost and evidence again, on validation images drawn with replacement."""
+"""The bootstrap: each candidate's cost and evidence again, on validation images drawn with replacement."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,8 @@ def resample_costs(
 ) -> Floats:
     """Return (groups, resamples) costs: NaN where the pairs that still have evidence do not connect a group."""
     with_evidence = set(pairs)
-    inside = [[pair for pair in combinations(group, 2) if pair in with_evidence] for group in groups]
-    used = {pair for own in inside for pair in own}
+    pairs_within = {group: [pair for pair in combinations(group, 2) if pair in with_evidence] for group in groups}
+    used = set(chain.from_iterable(pairs_within.values()))
     questions: list[_Question] = sorted({((head,), (label,)) for pair in used for head in pair for label in pair})
     questions += [(group, group) for group in groups]
     sums = map_in_batches(mapper, partial(_summed_aps, resamples), scorer, questions, "Resampling")
@@ -32,20 +32,23 @@ def resample_costs(
     def convinces(head: int, label: int) -> Flags:
         return ap[(head,), (label,)] > needed_ap(ap[(label,), (label,)], tau)
 
-    holds = {(first, second): convinces(first, second) & convinces(second, first) for first, second in used}
+    has_evidence = {(first, second): convinces(first, second) & convinces(second, first) for first, second in used}
     costs = np.empty((len(groups), resamples))
-    for row, (group, own_pairs) in enumerate(zip(groups, inside, strict=True)):
+    for row, group in enumerate(groups):
         cost = sum(ap[(member,), (member,)] for member in group) - ap[group, group]
-        costs[row] = np.where(_connected(group, {pair: holds[pair] for pair in own_pairs}, resamples), cost, np.nan)
+        links = {pair: has_evidence[pair] for pair in pairs_within[group]}
+        costs[row] = np.where(_connected(group, links, resamples), cost, np.nan)
     return costs
 
 
-def _connected(group: Group, holds: dict[tuple[int, int], Flags], resamples: int) -> Flags:
+def _connected(group: Group, links: dict[tuple[int, int], Flags], resamples: int) -> Flags:
+    """Return, for all resamples at once, whether the links that hold in a resample connect the group."""
     reached = {member: np.full(resamples, member == group[0]) for member in group}
-    count = 0
-    while count != (count := sum(map(np.count_nonzero, reached.values()))):
-        for (first, second), linked in holds.items():
-            spreads = linked & (reached[first] | reached[second])
+    previous_count = 0
+    while (count := sum(map(np.count_nonzero, reached.values()))) > previous_count:
+        previous_count = count
+        for (first, second), holds in links.items():
+            spreads = holds & (reached[first] | reached[second])
             reached[first] |= spreads
             reached[second] |= spreads
     return np.logical_and.reduce(list(reached.values()))
@@ -56,14 +59,16 @@ def _summed_aps(resamples: int, scorer: MergeScorer, questions: Sequence[_Questi
 
 
 def _aps(scorer: MergeScorer, group: Group, label: int, resamples: int) -> Floats:
+    """Return (resamples,): the AP of the group's merged detector on one label's boxes."""
     truth, position = scorer.truth_of(label)
-    counts = image_counts(label - position, len(truth.first_box) - 1, resamples)
+    seed = label - position  # The labels of one data set share their resamples.
+    counts = image_counts(seed, len(truth.first_box) - 1, resamples)
     return resampled_aps(truth, position, *scorer.outcomes(group, label), counts)
 
 
 @lru_cache(maxsize=64)
 def image_counts(seed: int, images: int, resamples: int) -> NDArray[np.uint8]:
-    """(images, resamples): how often each image is drawn. Every actor draws the same."""
+    """Return (images, resamples): how often each image is drawn. Every actor draws the same."""
     random = np.random.default_rng(seed)
     counts = [np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples)]
     return np.stack(counts, axis=1).astype(np.uint8)

@@ -25,17 +25,19 @@ class PairCost:
         return [float(self.pair_costs[np.ix_(group, group)].sum()) / len(group) for group in groups]
 
     def pairs(self, labels: Sequence[Label], tau: float) -> list[Group]:
+        """Return the pairs of labels from different data sets that cost at most tau."""
         return pairs_across_datasets(self.pair_costs <= tau, labels)
 
 
 def distortion_cost(products: Floats) -> PairCost:
-    """`products[a, b]` is the mean, over boxes and stages, of a's logit times b's."""
+    """Return the cost of Eq. 5. `products[a, b]` is the mean, over boxes and stages, of a's logit times b's."""
     squares = products.diagonal()
     return PairCost(np.maximum(squares[:, None] + squares - 2 * products, 0) / 4)
 
 
 def text_cost(names: Sequence[str], vectors: Floats) -> PairCost:
-    """Cosine distance between unit vectors. A name whose vector is zero matches only itself."""
-    folded, known = np.array([name.casefold() for name in names]), vectors.any(axis=1)
+    """Return the cosine distance between the names' unit vectors. A name whose vector is zero matches only itself."""
+    folded = np.array([name.casefold() for name in names])
+    known = vectors.any(axis=1)
     distances = np.where(known[:, None] & known, np.maximum(1 - vectors @ vectors.T, 0), 2.0)
     return PairCost(np.where(folded[:, None] == folded, 0.0, distances))

@@ -9,23 +9,23 @@ from unidist.parallel import Map, map_in_batches
 
 
 class MapCost:
+    """Computes the costs of groups, and keeps the APs behind them."""
+
     def __init__(self, scorer: MergeScorer, mapper: Map) -> None:
-        self._trial, self._mapper = scorer, mapper
-        self.merged: dict[Group, list[float]] = {}  # each member's AP; a group of one has the own AP
+        self._scorer = scorer
+        self._mapper = mapper
+        self.merged: dict[Group, list[float]] = {}  # each judged member's AP; a group of one gives a label's own AP
 
     def __call__(self, groups: list[Group]) -> list[float]:
-        judged = self._trial.judged
-        alone = sorted({(member,) for group in groups for member in judged(group)} - self.merged.keys())
-        wanted = alone + groups
-        aps = map_in_batches(self._mapper, _merged_aps, self._trial, wanted, "Costing merges")
+        singles = {(member,) for group in groups for member in self._scorer.judged(group)}
+        wanted = sorted(singles - self.merged.keys()) + groups
+        aps = map_in_batches(self._mapper, _merged_aps, self._scorer, wanted, "Costing merges")
         self.merged.update(zip(wanted, aps, strict=True))
-        return [
-            math.fsum(
-                self.merged[(member,)][0] - merged
-                for member, merged in zip(judged(group), self.merged[group], strict=True)
-            )
-            for group in groups
-        ]
+        return [self._lost_ap(group) for group in groups]
+
+    def _lost_ap(self, group: Group) -> float:
+        members = zip(self._scorer.judged(group), self.merged[group], strict=True)
+        return math.fsum(self.merged[(member,)][0] - merged_ap for member, merged_ap in members)
 
 
 def _merged_aps(scorer: MergeScorer, groups: Sequence[Group]) -> list[list[float]]:

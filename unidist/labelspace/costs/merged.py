@@ -14,46 +14,51 @@ from unidist.scoring import NMS_IOU
 from unidist.scoring.kernels import rank, survives_nms
 
 
-class Found(NamedTuple):
-    """One class's detections."""
+class ClassDetections(NamedTuple):
+    """One class's detections, as columns."""
 
     image: Indices
     xywh: Floats
     score: Floats
 
 
-_NOTHING = Found(np.zeros(0, np.int32), np.zeros((0, 4)), np.zeros(0))
+_NOTHING = ClassDetections(np.zeros(0, np.int32), np.zeros((0, 4)), np.zeros(0))
 
 
-def _after_nms(image: Indices, xywh: NDArray[Any], score: Floats) -> Found:
-    """The survivors, best first."""
+def _after_nms(image: Indices, xywh: NDArray[Any], score: Floats) -> ClassDetections:
+    """Return the detections that survive NMS, best first."""
     order = rank(image, score)
     image, xywh = image[order], xywh.take(order, axis=0).astype(np.float64, copy=False)
     kept = np.flatnonzero(survives_nms(image, xywh, NMS_IOU))
-    return Found(image[kept], xywh.take(kept, axis=0), score[order[kept]])
+    return ClassDetections(image[kept], xywh.take(kept, axis=0), score[order[kept]])
 
 
 @dataclass(frozen=True)
 class Union:
     """Pool the members' detections. This works on any detector's output."""
 
-    pieces: list[list[Found]]  # of each label's detections
+    pieces: list[list[ClassDetections]]  # each label's detections, in one piece for each part that has any
 
     @classmethod
     def of(cls, parts: Iterable[Detections], labels: int) -> Self:
-        pieces: list[list[Found]] = [[] for _ in range(labels)]
+        """Sort the detections by label. `labels` is the number of labels."""
+        pieces: list[list[ClassDetections]] = [[] for _ in range(labels)]
         for part in parts:
             # NumPy sorts 16-bit keys by radix, in linear time.
             part = part.take(np.argsort(part.label.astype(np.min_scalar_type(labels)), kind="stable"))
             first = run_starts(part.label, labels)
             for label in np.flatnonzero(np.diff(first)):
                 rows = slice(first[label], first[label + 1])
-                pieces[label].append(Found(part.image[rows], part.xywh[rows], part.score[rows]))
+                pieces[label].append(ClassDetections(part.image[rows], part.xywh[rows], part.score[rows]))
         return cls(pieces)
 
-    def detect(self, group: Group) -> Found:
+    def detect(self, group: Group) -> ClassDetections:
+        """Return the detections of the class that merges the group, best first."""
         pieces = [piece for member in group for piece in self.pieces[member]] or [_NOTHING]
-        return _after_nms(*(pieces[0] if len(pieces) == 1 else Found(*map(np.concatenate, zip(*pieces, strict=True)))))
+        if len(pieces) == 1:
+            return _after_nms(*pieces[0])
+        image, xywh, score = (np.concatenate(column) for column in zip(*pieces, strict=True))
+        return _after_nms(image, xywh, score)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Mean:
 
     @classmethod
     def of(cls, shards: Sequence[Mapping[str, NDArray[Any]]], components: Sequence[Group], score_floor: float) -> Self:
+        """Join the shards of logits. A component is a connected set of labels, within which groups are formed."""
         arrays = joined_arrays(shards)
         for array in arrays.values():
             array.setflags(write=False)
@@ -74,7 +80,8 @@ class Mean:
         }
         return cls(arrays, places, score_floor)
 
-    def detect(self, group: Group) -> Found:
+    def detect(self, group: Group) -> ClassDetections:
+        """Return the detections of the class that merges the group, best first."""
         component = self.places[group[0]][0]
         image, xywh, logits = (self.arrays[f"{component}/{name}"] for name in ("image", "xywh", "logits"))
         score = _mean_scores(logits, np.array([self.places[member][1] for member in group]))
@@ -84,7 +91,7 @@ class Mean:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _mean_scores(logits: NDArray[np.float32], columns: Indices) -> Floats:
-    """At each box of (boxes, stages, members): the mean over stages of sigmoid(mean over `columns`)."""
+    """Score each box by the mean over stages of sigmoid(mean over `columns`). `logits` is (boxes, stages, labels)."""
     boxes, stages, _ = logits.shape
     scores = np.zeros(boxes)
     for box in range(boxes):

@@ -12,6 +12,7 @@ from unidist.scoring.kernels import against_all_labels
 
 
 def screen(scorer: MergeScorer, mapper: Map) -> Evidence:
+    """Score every label's head on every label's validation boxes."""
     count = len(scorer.labels)
     rows = np.stack(map_in_batches(mapper, _screen_labels, scorer, range(count), "Testing evidence"))
     boxes = np.zeros(count, np.int64)
@@ -28,9 +29,10 @@ def _screen_label(scorer: MergeScorer, label: int) -> Floats:
     """Return (2, labels): one head's AP and confident recall on every label."""
     found = {dataset: detector.detect((label,)) for dataset, detector in scorer.detectors.items()}
     # Detectors' scores are not calibrated. A head is confident down to the score at which it has
-    # made as many detections at home as there are boxes.
+    # made as many detections in its own data set as the label has boxes.
     confident = np.inf
-    if (home := scorer.labels[label].dataset) in found:
+    home = scorer.labels[label].dataset
+    if home in found:
         truth, position = scorer.truth_of(label)
         confident = found[home].score[: truth.positives[position]].min(initial=np.inf)
     row = np.full((2, len(scorer.labels)), np.nan)
@@ -41,5 +43,6 @@ def _screen_label(scorer: MergeScorer, label: int) -> Floats:
 
 
 def _columns(scorer: MergeScorer, dataset: str) -> slice:
+    """Return the positions of one data set's labels."""
     first = scorer.first_label.get(dataset, 0)
     return slice(first, first + len(scorer.truths[dataset].positives))

@@ -7,20 +7,21 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from unidist.data.labels import Label
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.labelspace import LARGEST_COST, Group
 from unidist.parsing.csv_files import csv_bytes, read_csv
 from unidist.parsing.text import parse_number
 from unidist.storage import Location
 
-LABELS, MERGE_COSTS = "labels.csv", "merge_costs.csv"
+LABELS = "labels.csv"
+MERGE_COSTS = "merge_costs.csv"
 
 
 @dataclass(frozen=True)
 class CostTable:
     costs: dict[Group, float]
     exhaustive: bool = True  # False if a limit kept the search from trying some groups
-    too_costly: dict[Group, float] = field(default_factory=dict)  # measured, and no candidates
+    too_costly: dict[Group, float] = field(default_factory=dict)  # measured, but beyond tau
 
 
 def labels_bytes(labels: Sequence[Label]) -> bytes:
@@ -32,28 +33,25 @@ def read_labels(source: Location) -> list[Label]:
     for line, row in read_csv(source, ["dataset", "id", "name"]):
         label = Label(row["dataset"], row["id"], row["name"] or row["id"])
         if not label.dataset or not label.id:
-            raise InputError(f"{source}, line {line}: a label needs a data set and an id.")
-        if lines.setdefault(label, line) != line:
-            raise InputError(f"{source}, line {line}: {_member(label)} is on line {lines[label]} too. Keep one.")
+            raise SourceError(source, "a label needs a data set and an id.", f"line {line}")
+        if label in lines:
+            raise SourceError(source, f"{_member(label)} is on line {lines[label]} too. Keep one.", f"line {line}")
+        lines[label] = line
     if not lines:
-        raise InputError(f"{source}: there are no labels below the header.")
+        raise SourceError(source, "there are no labels below the header.")
     return list(lines)
 
 
 def merge_costs_bytes(
     table: CostTable, labels: Sequence[Label], evidence: Mapping[Group, Mapping[str, object]]
 ) -> bytes:
-    """`evidence` holds each group's further cells, by column."""
+    """Return merge_costs.csv. `evidence` holds each group's further cells, by column."""
     columns = list(next(iter(evidence.values()), ()))
-    rows = (
-        [
-            ";".join(_member(labels[member]) for member in group),
-            repr(cost),
-            *(evidence[group][column] for column in columns),
-            str(table.exhaustive).lower(),
-        ]
-        for group, cost in sorted(table.costs.items())
-    )
+    rows = []
+    for group, cost in sorted(table.costs.items()):
+        members = ";".join(_member(labels[member]) for member in group)
+        cells = [evidence[group][column] for column in columns]
+        rows.append([members, repr(cost), *cells, str(table.exhaustive).lower()])
     return csv_bytes(["members", "cost", *columns, "exhaustive"], rows)
 
 
@@ -63,16 +61,18 @@ def read_merge_costs(source: Location, labels: Sequence[Label]) -> CostTable:
     exhaustive = True
     for line, row in read_csv(source, ["members", "cost"]):
         try:
-            group, cost = _parse_group(row["members"], position), _parse_cost(row["cost"])
+            group = _parse_group(row["members"], position)
+            cost = _parse_cost(row["cost"])
             if costs.setdefault(group, cost) != cost:
                 raise ValueError("an earlier line gives this group another cost. Keep one")
         except ValueError as error:
-            raise InputError(f"{source}, line {line}: {error}.") from error
+            raise SourceError(source, f"{error}.", f"line {line}") from error
         exhaustive &= row.get("exhaustive", "").lower() not in {"false", "no", "0"}
     return CostTable(costs, exhaustive)
 
 
 def _member(label: Label) -> str:
+    """Write a label as `dataset:id`, with the separators in either part percent-encoded."""
     return ":".join(re.sub("[%:;]", lambda found: f"%{ord(found[0]):02X}", part) for part in (label.dataset, label.id))
 
 

@@ -11,18 +11,20 @@ from unidist.labelspace.space import LabelSpace
 
 
 def reasons(first: int, second: int, findings: Findings, rules: Rules, space: LabelSpace) -> list[str]:
-    """The first line says what became of the pair, and the second why."""
-    return list(_Pair(first, second, findings, rules, space).lines())
+    """Return sentences about two labels. The first says whether they are merged, and the second why."""
+    return list(_Explanation(first, second, findings, rules, space).lines())
 
 
-class _Pair:
+class _Explanation:
     def __init__(self, first: int, second: int, findings: Findings, rules: Rules, space: LabelSpace) -> None:
-        self._pair, self._findings, self._rules = (first, second), findings, rules
-        self._config, self._names = findings.config, findings.names
-        self._classes = [
-            space.classes[index] for index in space.class_ids([findings.labels[own] for own in self._pair])
-        ]
-        self._groups = [tuple(map(findings.labels.index, own.members)) for own in self._classes]
+        self._pair = (first, second)
+        self._findings = findings
+        self._config = findings.config
+        self._names = findings.names
+        self._rules = rules
+        class_ids = space.class_ids([findings.labels[first], findings.labels[second]])
+        self._classes = [space.classes[index] for index in class_ids]
+        self._groups = [tuple(map(findings.labels.index, unified.members)) for unified in self._classes]
 
     def lines(self) -> Iterator[str]:
         both = " and ".join(self._names[label] for label in self._pair)
@@ -45,11 +47,14 @@ class _Pair:
                 yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
             if doubt := self._findings.doubt(group):
                 yield f"It is doubtful: {doubt}."
-            if self._findings.evidence is not None and not self._has_evidence():
-                yield "These two lack evidence of their own; other members connect them."
+            if self._findings.evidence is not None:
+                convincing = self._findings.evidence.convincing(self._config.tau)
+                if not (convincing & convincing.T)[self._pair]:
+                    yield "These two lack evidence of their own; other members connect them."
 
     def _why_apart(self) -> str:
-        findings, (first, second) = self._findings, self._pair
+        findings = self._findings
+        first, second = self._pair
         if findings.labels[first].dataset == findings.labels[second].dataset:
             return "A class holds at most one label of each data set."
         if tuple(sorted(self._pair)) in self._rules.forbidden:
@@ -81,7 +86,8 @@ class _Pair:
         )
 
     def _why_untried(self) -> str:
-        evidence, limit = self._findings.evidence, ""
+        evidence = self._findings.evidence
+        limit = ""
         if not self._findings.tried.exhaustive:
             limit = " A larger group might join them, but unify.search_limit cut the search short."
         if evidence is None:
@@ -91,22 +97,17 @@ class _Pair:
         for label in self._pair:
             if not evidence.boxes[label]:
                 return f"{self._names[label]} has no validation box, so no merge with it can be judged."
-        return f"The pair has no evidence: each head must be nearly as good on the other's boxes as their own.{limit}"
-
-    def _has_evidence(self) -> bool:
-        assert self._findings.evidence is not None
-        convincing = self._findings.evidence.convincing(self._config.tau)
-        return bool(convincing[self._pair] and convincing[self._pair[::-1]])
+        return f"The pair has no evidence: each label's detector must find the other label's boxes too.{limit}"
 
     def _evidence(self) -> Iterator[str]:
         evidence = self._findings.evidence
         for head, label in (self._pair, self._pair[::-1]):
             if evidence is not None and evidence.boxes[label]:
-                found, own = evidence.ap[head, label], evidence.ap[label, label]
-                needed = needed_ap(own, self._config.tau)
+                cross_ap, own_ap = evidence.ap[head, label], evidence.ap[label, label]
+                needed = needed_ap(own_ap, self._config.tau)
                 yield (
-                    f"  On the {evidence.boxes[label]} boxes of {self._names[label]} (own AP {own:.3f}), "
-                    f"{self._names[head]} has AP {found:.3f}: {'above' if found > needed else 'short of'} "
+                    f"  On the {evidence.boxes[label]} boxes of {self._names[label]} (own AP {own_ap:.3f}), "
+                    f"{self._names[head]} has AP {cross_ap:.3f}: {'above' if cross_ap > needed else 'short of'} "
                     f"the {needed:.3f} needed."
                 )
 

@@ -24,11 +24,10 @@ class Findings:
     labels: Sequence[Label]
     config: UnifyConfig
     tried: CostTable
-    # Three fields for the `map` cost, then one for the others.
-    evidence: Evidence | None = None
-    merged: dict[Group, list[float]] = field(default_factory=dict)  # each member's AP
-    resampled: dict[Group, Floats] = field(default_factory=dict)  # see `resample_costs`
-    pair_costs: Floats | None = None
+    evidence: Evidence | None = None  # `map` cost only
+    merged: dict[Group, list[float]] = field(default_factory=dict)  # `map` cost only; see `MapCost.merged`
+    resampled: dict[Group, Floats] = field(default_factory=dict)  # `map` cost only; see `resample_costs`
+    pair_costs: Floats | None = None  # the other costs only; see `PairCost`
 
     @cached_property
     def candidates(self) -> CostTable:
@@ -39,50 +38,50 @@ class Findings:
         return references(self.labels)
 
     def survival(self, group: Group) -> float | None:
-        """The share of resamples in which the group is still a candidate, and still worth merging."""
+        """Return the share of resamples in which the group is still a candidate, and still worth merging."""
         if group not in self.resampled:
             return None
-        costs, config = self.resampled[group], self.config
-        pays = objective_term(group, costs, config.lambda_, config.weighting) < 0
-        return float(np.mean(pays & (costs / (len(group) - 1) <= config.tau)))
+        costs = self.resampled[group]
+        pays = objective_term(group, costs, self.config.lambda_, self.config.weighting) < 0
+        return float(np.mean(pays & (costs / (len(group) - 1) <= self.config.tau)))
 
     def doubt(self, group: Group) -> str:
-        """Why a merge should be looked at by a person; empty if nothing speaks against it."""
+        """Say why a person should look at a merge. The text is empty if nothing speaks against it."""
         doubts = []
         if self.evidence is not None:
             scarce = min(group, key=self.evidence.boxes.__getitem__)
             if self.evidence.boxes[scarce] < FEWEST_BOXES:
                 doubts.append(f"{self.names[scarce]} has only {self.evidence.boxes[scarce]} validation boxes")
-            blind = min(group, key=lambda member: self.merged[(member,)][0])
-            if self.merged[(blind,)][0] <= LEAST_AP:
-                doubts.append(f"{self.names[blind]} has next to no AP of its own")
+            weakest = min(group, key=self._own_ap)
+            if self._own_ap(weakest) <= LEAST_AP:
+                doubts.append(f"{self.names[weakest]} has next to no AP of its own")
         survival = self.survival(group)
         if survival is not None and survival < LEAST_SURVIVAL:
             doubts.append(f"it survives only {survival:.0%} of resamples")
         return " and ".join(doubts)
 
-    def aps(self, group: Group) -> list[tuple[float, float, float]]:
-        """On each member's boxes: its own AP, the best of the other members' heads, and the merged one."""
+    def aps(self, group: Group) -> dict[str, list[float]]:
+        """Return three APs on each member's boxes: of its `own` head, the best `cross` head, and the `merged` one."""
         assert self.evidence is not None
-        own = [self.merged[(member,)][0] for member in group]
-        return list(zip(own, self.evidence.cross_aps(group).tolist(), self.merged[group], strict=True))
+        return {
+            "own": [self._own_ap(member) for member in group],
+            "cross": self.evidence.cross_aps(group).tolist(),
+            "merged": self.merged[group],
+        }
 
     def cells(self, group: Group) -> dict[str, object]:
-        """A candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
+        """Return a candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
         cells: dict[str, object] = {"names": ";".join(self.names[member] for member in group)}
         if self.evidence is None:
             return cells
-        own, cross, merged = zip(*self.aps(group), strict=True)
+        for kind, aps in self.aps(group).items():
+            cells[f"{kind}_ap"] = ";".join(f"{ap:.4f}" for ap in aps)
         survival = self.survival(group)
         return cells | {
-            "own_ap": _listed(own),
-            "cross_ap": _listed(cross),
-            "merged_ap": _listed(merged),
             "boxes": ";".join(str(self.evidence.boxes[member]) for member in group),
             "survival": "" if survival is None else f"{survival:.3g}",
             "doubt": self.doubt(group),
         }
 
-
-def _listed(aps: Sequence[float]) -> str:
-    return ";".join(f"{ap:.4f}" for ap in aps)
+    def _own_ap(self, label: int) -> float:
+        return self.merged[(label,)][0]

@@ -22,9 +22,10 @@ _CHILD_COVERS = 0.75  # at most, of what the parent covers
 
 def find_relations(evidence: Evidence, labels: Sequence[Label], tau: float) -> list[tuple[int, int]]:
     """Return (parent, child) pairs, among those without evidence for a merge."""
-    own = evidence.recall.diagonal()
-    judged = (evidence.boxes >= _FEWEST_BOXES) & (own >= _LEAST_OWN_RECALL)
-    covers = np.minimum(evidence.recall / np.where(judged, own, np.nan), 1)
+    own_recall = evidence.recall.diagonal()
+    judged = (evidence.boxes >= _FEWEST_BOXES) & (own_recall >= _LEAST_OWN_RECALL)
+    # At [a, b]: how many of b's boxes a's head finds, as a share of those that b's own head finds.
+    covers = np.minimum(evidence.recall / np.where(judged, own_recall, np.nan), 1)
     convincing = evidence.convincing(tau)
     likely = (covers >= _PARENT_COVERS) & (_CHILD_COVERS * covers >= covers.T) & ~(convincing & convincing.T)
     return [
@@ -35,12 +36,14 @@ def find_relations(evidence: Evidence, labels: Sequence[Label], tau: float) -> l
 
 
 def relations_bytes(evidence: Evidence | None, labels: Sequence[Label], tau: float) -> bytes:
-    """Without evidence, the table is empty."""
-    names, rows = references(labels), []
+    """Return relations.csv, which has only its header if there is no evidence."""
+    names = references(labels)
+    rows = []
     if evidence is not None:
-        for pair in find_relations(evidence, labels, tau):
-            figures = (table[own] for table in (evidence.ap, evidence.recall) for own in (pair, pair[::-1]))
-            rows.append([*(names[label] for label in pair), *(f"{figure:.4f}" for figure in figures)])
+        ap, recall = evidence.ap, evidence.recall
+        for parent, child in find_relations(evidence, labels, tau):
+            figures = ap[parent, child], ap[child, parent], recall[parent, child], recall[child, parent]
+            rows.append([names[parent], names[child], *(f"{figure:.4f}" for figure in figures)])
     header = [
         "parent",
         "child",

@@ -1,11 +1,11 @@
-"""The user's word on merges: force, forbid and name."""
+"""The user's rules on merges: `unify.force`, `unify.forbid` and `unify.names`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
 from unidist.data.labels import Label, find_label, references
-from unidist.errors import InputError
+from unidist.errors import InputError, SourceError
 from unidist.labelspace import Group
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
@@ -30,29 +30,32 @@ class Rules:
         """
         forced_with = {label: group for group in self.forced for label in group}
         forbidden = set(self.forbidden)
-        allowed = {}
-        # Of the groups that grow into the same one, the last wins: the largest, and then the cheapest.
+        completed = {}
+        # Of the groups that are completed to the same one, the last wins: the largest, and then the cheapest.
         for group, cost in sorted(table.costs.items(), key=lambda entry: (len(entry[0]), -entry[1])):
-            allowed[tuple(sorted({label for member in group for label in forced_with.get(member, (member,))}))] = cost
-        return {group: table.too_costly.get(group, 0.0) for group in self.forced} | {
-            group: cost
-            for group, cost in allowed.items()
-            if group not in table.too_costly
-            and len({labels[member].dataset for member in group}) == len(group)
-            and (not forbidden or forbidden.isdisjoint(combinations(group, 2)))
-        }
+            members = {label for member in group for label in forced_with.get(member, (member,))}
+            completed[tuple(sorted(members))] = cost
+
+        allowed = {group: table.too_costly.get(group, 0.0) for group in self.forced}
+        for group, cost in completed.items():
+            repeats_dataset = len({labels[member].dataset for member in group}) < len(group)
+            is_forbidden = bool(forbidden) and not forbidden.isdisjoint(combinations(group, 2))
+            if not (repeats_dataset or is_forbidden or group in table.too_costly):
+                allowed[group] = cost
+        return allowed
 
     def class_names(self, groups: Sequence[Group], labels: Sequence[Label]) -> dict[int, str]:
-        """Return the chosen names by position in `groups`, each of which must get one name, and its own."""
+        """Return the chosen names by position in `groups`. Refuse two names for a class, or one name for two."""
         position = {label: index for index, group in enumerate(groups) for label in group}
         known = references(labels)
         for first, second in combinations(self.names, 2):
             together = position[first] == position[second]
             if together != (self.names[first] == self.names[second]):
                 state, rule = ("one class", "forbid") if together else ("two classes", "force")
-                raise InputError(
-                    f"unify.names: {known[first]} is named '{self.names[first]}' and {known[second]} "
-                    f"'{self.names[second]}', but they are {state}. Change a name, or {rule} the merge."
+                raise SourceError(
+                    "unify.names",
+                    f"{known[first]} is named '{self.names[first]}' and {known[second]} "
+                    f"'{self.names[second]}', but they are {state}. Change a name, or {rule} the merge.",
                 )
         return {position[label]: name for label, name in self.names.items()}
 
@@ -64,16 +67,15 @@ def resolve_rules(config: UnifyConfig, labels: Sequence[Label]) -> Rules:
     def find(key: str, rule: Sequence[str]) -> Group:
         group = tuple(sorted({find_label(reference, labels, f"unify.{key}") for reference in rule}))
         if len(group) < 2:
-            raise InputError(f"unify.{key}: [{', '.join(rule)}] should name two or more different labels.")
+            raise SourceError(f"unify.{key}", f"[{', '.join(rule)}] should name two or more different labels.")
         return group
 
     def quoted(groups: Sequence[Group]) -> str:
         return " and ".join(f"[{', '.join(known[label] for label in group)}]" for group in groups)
 
     force = [find("force", rule) for rule in config.force]
-    forbid = {
-        pair: group for group in (find("forbid", rule) for rule in config.forbid) for pair in combinations(group, 2)
-    }
+    forbid_rules = [find("forbid", rule) for rule in config.forbid]
+    forbid = {pair: rule for rule in forbid_rules for pair in combinations(rule, 2)}
     names = {find_label(reference, labels, "unify.names"): name for reference, name in config.names.items()}
     forced = connected_sets(force)
     for group in forced:

@@ -1,4 +1,4 @@
-"""The integer program (Eq. 4): choose disjoint groups, at the least cost less lambda for each class saved."""
+"""The integer program (Eq. 4): choose disjoint groups with the least sum of cost - lambda * classes saved."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -17,8 +17,9 @@ _LARGEST_TOTAL = 2.0**60
 
 
 def objective_term(group: Group, cost: Cost, lambda_: float, weighting: Weighting) -> Cost:
-    """What choosing a group adds to the objective. Merging pays if this is negative."""
-    return (len(group) if weighting == "size" else 1) * cost - lambda_ * (len(group) - 1)
+    """Return what choosing a group adds to the objective. Merging pays if this is negative."""
+    weight = len(group) if weighting == "size" else 1
+    return weight * cost - lambda_ * (len(group) - 1)
 
 
 def choose_groups(terms: Mapping[Group, float], required: Collection[int] = ()) -> list[Group]:
@@ -29,7 +30,7 @@ def choose_groups(terms: Mapping[Group, float], required: Collection[int] = ()) 
     required = set(required)
     useful = sorted(group for group, term in terms.items() if term < 0 or not required.isdisjoint(group))
     # Groups that share no label do not interact, and many small programs solve faster than one large one.
-    component = {label: number for number, own in enumerate(connected_sets(useful)) for label in own}
+    component = {label: number for number, members in enumerate(connected_sets(useful)) for label in members}
     programs: dict[int, dict[Group, float]] = {}
     for group in useful:
         programs.setdefault(component[group[0]], {})[group] = terms[group]
@@ -48,9 +49,13 @@ def _solve(terms: dict[Group, float], required: set[int]) -> list[Group]:
         for label in group:
             rivals.setdefault(label, []).append(variable)
     for label, variables in rivals.items():
-        (model.add_exactly_one if label in required else model.add_at_most_one)(variables)
+        if label in required:
+            model.add_exactly_one(variables)
+        else:
+            model.add_at_most_one(variables)
     scale = min(_SCALE, _LARGEST_TOTAL / max(math.fsum(map(abs, terms.values())), 1))
-    model.minimize(cp_model.LinearExpr.weighted_sum(list(chosen.values()), [round(t * scale) for t in terms.values()]))
+    weights = [round(term * scale) for term in terms.values()]
+    model.minimize(cp_model.LinearExpr.weighted_sum(list(chosen.values()), weights))
 
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1  # Parallel search breaks ties by timing.

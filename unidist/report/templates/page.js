@@ -28,10 +28,11 @@ for (const list of document.querySelectorAll("[data-shown]")) {
   show();
 }
 
-const pairsOf = (group) => group.flatMap((first, at) => group.slice(at + 1).map((second) => [first, second]));
+const pairsOf = (group) => group.flatMap((first, index) => group.slice(index + 1).map((second) => [first, second]));
 const overlap = (first, second) => first.filter((label) => second.includes(label)).length > 1;
 
 // The config's own rules stay, unless a mark contradicts them.
+// A mark's `odd` is the one label to take out of a wrong merge; without it, all are kept apart.
 function rulesFrom(marks) {
   const force = [];
   const forbid = [];
@@ -40,8 +41,8 @@ function rulesFrom(marks) {
     if (rule === "force") force.push(group);
     else forbid.push(...(odd ? pairsOf(group).filter((pair) => pair.includes(Number(odd))) : [group]));
   }
-  const joined = (old, own, opposed) => {
-    const all = [...old.filter((group) => !opposed.some((other) => overlap(group, other))), ...own];
+  const joined = (old, marked, opposed) => {
+    const all = [...old.filter((group) => !opposed.some((other) => overlap(group, other))), ...marked];
     return [...new Map(all.map((group) => [String(group), group])).values()];
   };
   return { force: joined(state.force, force, forbid), forbid: joined(state.forbid, forbid, force) };
