@@ -14,8 +14,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster() as own:
-        yield own
+    with Cluster() as cluster:
+        yield cluster
 
 
 def test_actors_share_one_read_only_copy_and_answer_in_order(cluster):

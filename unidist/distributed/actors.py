@@ -26,12 +26,15 @@ class _Worker:
         log.addHandler(QueueHandler(self._records))
 
     def greet(self) -> None:
-        """Returns once the actor is up."""
+        """Return once the actor is up."""
 
     def call(
         self, function: Callable[[Any, Any], Any], wrapped: list[Any], item: Any
     ) -> tuple[Any, list[logging.LogRecord]]:
-        """The reference comes in a list, or Ray would unpickle what it refers to for every call."""
+        """Return `function(shared, item)` and what it logged.
+
+        The reference to `shared` is wrapped in a list, or Ray would unpickle it again for every call.
+        """
         if wrapped[0] != self._reference:
             self._reference, self._shared = wrapped[0], ray.get(wrapped[0])
         result = function(self._shared, item)
@@ -39,12 +42,12 @@ class _Worker:
 
 
 class Actors:
-    """Work goes to whichever actors are up, so a lost node costs only its share of the speed."""
+    """A pool of actors. Work goes to whichever are up, so a lost node costs only its share of the speed."""
 
     def __init__(self, request: ResourceRequest, wait_seconds: float) -> None:
         self.request, self._wait_seconds = request, wait_seconds
-        self._kind = ray.remote(num_cpus=request.each["CPU"], num_gpus=request.each["GPU"])(_Worker)
-        self._workers = [self._kind.remote() for _ in range(request.count)]
+        self._actor_class = ray.remote(num_cpus=request.each["CPU"], num_gpus=request.each["GPU"])(_Worker)
+        self._workers = [self._actor_class.remote() for _ in range(request.count)]
         self._shared: object = None
         self._reference: Any = None
 
@@ -53,33 +56,42 @@ class Actors:
     ) -> Iterator[Result]:
         if self._reference is None or shared is not self._shared:
             self._shared, self._reference = shared, ray.put(shared)
-        waiting, deaths = deque(range(len(items))), Counter[int | None]()
-        # Each call's actor, and its item. A call without one only shows that the actor is up.
-        running: dict[Any, tuple[Any, int | None]] = {own.greet.remote(): (own, None) for own in self._workers}
+        waiting = deque(range(len(items)))
+        # Each call's actor, and the index of its item. A greeting, which only shows that the actor is up, has None.
+        running: dict[Any, tuple[Any, int | None]] = {worker.greet.remote(): (worker, None) for worker in self._workers}
+        deaths = Counter[int | None]()  # by index
         finished: dict[int, Any] = {}
         idle: deque[Any] = deque()  # an actor for each call that it could take
         wait = Wait(self.request, self._wait_seconds)
+
+        def recover(worker: Any, index: int | None, error: Exception) -> None:
+            deaths[index] += 1
+            most_deaths = RESTARTS * len(self._workers) if index is None else RESTARTS
+            if deaths[index] > most_deaths:
+                raise ClusterError(f"Actors keep dying: {error}\nRun the command again to resume.") from error
+            if index is not None:
+                waiting.appendleft(index)  # Calls have no side effects.
+            # Others may have died with it, so the idle ones must answer again before they get work.
+            for other in {self._replace(worker), *idle} - {worker, None}:
+                running[other.greet.remote()] = (other, None)
+            idle.clear()
 
         def collect(call: Any) -> None:
             worker, index = running.pop(call)
             try:
                 outcome = ray.get(call)
+            except ray.exceptions.RayTaskError as error:
+                raise (error.cause if isinstance(error.cause, UnidistError) else error) from None
             except ray.exceptions.RayError as error:
-                if isinstance(error, ray.exceptions.RayTaskError):
-                    raise error.cause if isinstance(error.cause, UnidistError) else error from None
-                deaths[index] += 1
-                if deaths[index] > RESTARTS * (1 if index is not None else len(self._workers)):
-                    raise ClusterError(f"Actors keep dying: {error}\nRun the command again to resume.") from error
-                waiting.extendleft([] if index is None else [index])  # Calls have no side effects.
-                # Others may have died with it, so the idle ones must answer again before they get work.
-                for own in {self._replace(worker), *idle} - {worker, None}:
-                    running[own.greet.remote()] = (own, None)
-                idle.clear()
+                recover(worker, index, error)
                 return
-            has_plenty = len(waiting) > _CALLS_PER_ACTOR * len(self._workers)
-            idle.extend([worker] * (_CALLS_PER_ACTOR if index is None and has_plenty else 1))
-            if index is not None:
-                finished[index], deaths[None] = outcome, 0
+            if index is None:
+                has_plenty = len(waiting) > _CALLS_PER_ACTOR * len(self._workers)
+                idle.extend([worker] * (_CALLS_PER_ACTOR if has_plenty else 1))
+            else:
+                idle.append(worker)
+                finished[index] = outcome
+                deaths[None] = 0
 
         for position in range(len(items)):
             while position not in finished:
@@ -103,10 +115,11 @@ class Actors:
             ray.kill(worker)
 
     def _replace(self, worker: Any) -> Any:
-        """Return its successor, or None if it has one already."""
+        """Replace a dead actor. Return the new one, or None if it has been replaced already."""
         if worker not in self._workers:
             return None
         log.warning("An actor died; another takes over its work.")
         ray.kill(worker)
-        self._workers[self._workers.index(worker)] = successor = self._kind.remote()
+        successor = self._actor_class.remote()
+        self._workers[self._workers.index(worker)] = successor
         return successor

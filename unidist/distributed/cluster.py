@@ -3,19 +3,15 @@
 import logging
 import math
 import os
-import signal
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 from unidist.console import Tracker, log
-from unidist.distributed import local
+from unidist.distributed import host, local
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import ClusterError, InputError
 from unidist.parallel import MOST_THREADS, Item, Map, Result, Shared, local_cpus, map_in_threads
@@ -33,29 +29,30 @@ _SECONDS_WORTH_ACTORS = 30  # of work left: starting Ray and its actors takes ab
 
 
 class Cluster(AbstractContextManager["Cluster"]):
+    """Runs work on Ray, and connects only once there is some. Leaving it undoes what that did to this process."""
+
     def __init__(self, config: ClusterConfig | None = None) -> None:
         # `ray job submit` sets RAY_ADDRESS; a program that calls us may have connected already.
-        ray = sys.modules.get("ray")
-        connected = ray is not None and ray.is_initialized()
-        self.is_local = not connected and os.environ.get("RAY_ADDRESS", "local") in {"", "local"}
-        if self.is_local:
-            local.set_defaults()
-        self._config, self._to_undo = config or ClusterConfig(), ExitStack()
+        self.is_local = not _ray_is_running() and os.environ.get("RAY_ADDRESS", "local") in {"", "local"}
+        self._config = config or ClusterConfig()
+        self._to_undo = ExitStack()
+        self._has_connected = False
         self._actors: Actors | None = None
         self._access: Access | None = None
-        self._proven: set[str] = set()
+        self._proven: set[str] = set()  # the ids of the nodes that have shown their access
 
     def __exit__(self, *_: object) -> None:
+        self._has_connected = False
         with self._to_undo:
             self._release_actors()
 
     def require(self, setting: str, count: int, *, gpu: bool = False) -> None:
-        """Refuse what this cluster can never give. Later on, a shortage is only waited out."""
+        """Refuse a `setting` that asks for more processes than this cluster can ever have."""
         advice = "Ask for fewer, or set `gpu` to false." if gpu else "Ask for fewer."
         if self.is_local:
             if gpu and count > self.gpus:
                 raise InputError(f"{setting}: {count} GPUs are needed, and torch sees {self.gpus}. {advice}")
-        elif (request := self._request(count, gpu)).present < count and not self._config.may_grow:
+        elif (request := self._request(count, gpu)).present < count and not self._may_grow:
             raise InputError(
                 f"{setting}: this job needs {request}, and the cluster has {request.present}. {advice} "
                 "If more nodes will come, set cluster.autoscaling=true."
@@ -82,23 +79,29 @@ class Cluster(AbstractContextManager["Cluster"]):
         return torch.cuda.device_count()
 
     def uses_gpus(self, wanted: Literal["auto"] | bool) -> bool:
-        if wanted == "auto" and not self.is_local and not self.gpus and self._config.may_grow:
+        """Resolve a `gpu` setting."""
+        if wanted != "auto":
+            return wanted
+        if self._may_grow and not self.gpus:
             # After a lost head, a guess would start a small model on CPUs in place of resuming.
             raise InputError("gpu: the cluster has no GPU now, and may get some. Set `gpu` to true or false.")
-        return self.gpus > 0 if wanted == "auto" else wanted
+        return self.gpus > 0
 
     def workers(self, wanted: Literal["auto"] | int, *, gpu: bool) -> int:
-        return max(self.gpus if gpu else self.cpus, 1) if wanted == "auto" else wanted
+        """Resolve a `workers` setting."""
+        if wanted != "auto":
+            return wanted
+        return max(self.gpus if gpu else self.cpus, 1)
 
     def actors(self, count: int, *, gpu: bool = False) -> Map:
-        """A `Map` over Ray actors. They start at its first use, and stay warm until others are asked for."""
+        """Return a `Map` over Ray actors. They start at its first use, and stay warm until others are asked for."""
 
         def mapper(
             function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
         ) -> Iterator[Result]:
+            request = self._request(count, gpu)
             from unidist.distributed.actors import Actors
 
-            request = self._request(count, gpu)
             if self._actors is None or self._actors.request != request:
                 self._release_actors()
                 self._prove_access()
@@ -110,7 +113,7 @@ class Cluster(AbstractContextManager["Cluster"]):
     def map_where_quicker(
         self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
     ) -> Iterator[Result]:
-        """The `Map` that begins in this process, and hands over to actors if much work is left, and they add cores."""
+        """Map in this process at first, and hand over to actors if much work is left and they would add cores."""
         started, done = None, 0
         with closing(map_in_threads(function, shared, items)) as results:
             for done, result in enumerate(results, start=1):
@@ -134,38 +137,50 @@ class Cluster(AbstractContextManager["Cluster"]):
         gpu: bool,
         may_shrink: bool = False,
     ) -> None:
-        """Run `loop(job, device, report)` on each worker of a torch process group."""
-        from unidist.distributed.train import run_on_workers
+        """Run `loop(job, device, report)` on each worker of a torch process group.
 
-        def get_ready() -> "ResourceRequest":
-            request = self._request(workers, gpu)
-            if not self.is_local:
-                try:
-                    self._wait_for(request)
-                except ClusterError:
-                    if not (may_shrink and 0 < (present := request.present) < workers):
-                        raise
-                    log.warning("No more came, so training goes on with %d of its %d workers.", present, workers)
-                    self._wait_for(request := self._request(present, gpu))
-                self._prove_access()
-            return request
-
+        With `may_shrink`, go on with fewer workers once the wait for the others is over.
+        """
         self._release_actors()
         self._connect()
-        run_on_workers(loop, job, get_ready, tracker)
+        from unidist.distributed.train import run_on_workers
+
+        run_on_workers(loop, job, partial(self._wait_for_workers, workers, gpu, may_shrink), tracker)
 
     def tune(
         self, function: "TrialFunction[Shared, Item]", shared: Shared, search: "Search[Item]", workers: int
     ) -> None:
         """Run `function(shared, task)` for each task that the search asks for."""
+        self._connect()
         from unidist.distributed.tune import run_trials
 
         self._release_actors()
         run_trials(function, shared, search, self._request(workers, False), self._wait_seconds)
 
     @property
+    def _may_grow(self) -> bool:
+        return not self.is_local and self._config.may_grow
+
+    @property
     def _cpus_within_reach(self) -> int:
-        return max(self.cpus, _CPUS_TO_ASK_FOR if not self.is_local and self._config.may_grow else 0)
+        return max(self.cpus, _CPUS_TO_ASK_FOR) if self._may_grow else self.cpus
+
+    def _wait_for_workers(self, workers: int, gpu: bool, may_shrink: bool) -> "ResourceRequest":
+        """Wait until there is room for the training's workers, and return the request that can be met."""
+        request = self._request(workers, gpu)
+        if self.is_local:
+            return request
+        try:
+            self._wait_for(request)
+        except ClusterError:
+            present = request.present
+            if not (may_shrink and 0 < present < workers):
+                raise
+            log.warning("No more came, so training goes on with %d of its %d workers.", present, workers)
+            request = self._request(present, gpu)
+            self._wait_for(request)
+        self._prove_access()
+        return request
 
     def _wait_for(self, request: "ResourceRequest") -> None:
         from unidist.distributed.machines import wait_for_all
@@ -177,55 +192,66 @@ class Cluster(AbstractContextManager["Cluster"]):
         return math.inf if self.is_local else self._config.wait_seconds
 
     def _request(self, count: int, gpu: bool) -> "ResourceRequest":
-        """Connect, and say what each of `count` processes reserves."""
-        from unidist.distributed.machines import ResourceRequest
-
+        """Connect, and return what each of `count` processes reserves."""
         if self.is_local:
             self.require("workers", count, gpu=gpu)
         self._connect()
+        from unidist.distributed.machines import ResourceRequest
+
         # Ray gives a process as many threads as it reserves CPUs, and waits for ever for CPUs that it lacks.
-        cpus = self.cpus // count or (100 * self.cpus // count) / 100 if self.is_local else 1
+        cpus: float
+        if not self.is_local:
+            cpus = 1
+        elif count <= self.cpus:
+            cpus = self.cpus // count
+        else:
+            cpus = (100 * self.cpus // count) / 100
         return ResourceRequest(count, {"CPU": cpus, "GPU": int(gpu)})
 
     def _prove_access(self) -> None:
-        from unidist.distributed.machines import prove_access
-
         if self._access is not None:
             self._connect()
+            from unidist.distributed.machines import prove_access
+
             prove_access(self._access, self._proven, self._wait_seconds)
 
     def _total(self, resource: str) -> int:
         self._connect()
-        return int(sys.modules["ray"].cluster_resources().get(resource, 0))
-
-    def _connect(self) -> None:
         import ray
 
-        if ray.is_initialized():
+        return int(ray.cluster_resources().get(resource, 0))
+
+    def _connect(self) -> None:
+        """Start or join Ray. Import it only after this, since the import both reads and sets variables."""
+        if self._has_connected:
             return
-        options: dict[str, object] = {"log_to_driver": False, "logging_level": logging.ERROR}
-        on_termination = signal.getsignal(signal.SIGTERM)
-        if self.is_local:
-            log.info("Starting a local Ray.")
-            folder = self._to_undo.enter_context(tempfile.TemporaryDirectory())
-            self._to_undo.callback(ray.shutdown)
-            with local.borrowed_home(Path(folder)) as variables:
-                options |= {
-                    "num_cpus": self.cpus,
-                    "include_dashboard": False,
-                    "runtime_env": {"env_vars": variables | local.NO_DASHBOARD},
-                }
-                ray.init("local", **options)
-        else:
-            self._to_undo.callback(ray.shutdown)
-            try:
-                ray.init(**options)
-            except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-                raise ClusterError(f"RAY_ADDRESS: cannot join {os.environ['RAY_ADDRESS']}: {error}") from error
-        if on_termination is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_termination)  # Ray has put in its own.
+        self._to_undo.enter_context(host.restoring_environment())
+        self._to_undo.enter_context(host.restoring_log_levels())
+        self._to_undo.enter_context(host.restoring_signals())
+        if not _ray_is_running():
+            with host.restoring_signals():  # at once, too: SIGTERM must reach the caller's handler during the work
+                if self.is_local:
+                    log.info("Starting a local Ray.")
+                    self._to_undo.enter_context(local.running_ray(self.cpus))
+                else:
+                    self._join()
+        self._has_connected = True
+
+    def _join(self) -> None:
+        import ray
+
+        self._to_undo.callback(ray.shutdown)
+        try:
+            ray.init(log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise ClusterError(f"RAY_ADDRESS: cannot join {os.environ['RAY_ADDRESS']}: {error}") from error
 
     def _release_actors(self) -> None:
         if self._actors is not None:
             self._actors.close()
             self._actors = None
+
+
+def _ray_is_running() -> bool:
+    """Tell whether this process is connected to a Ray, without importing it."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()

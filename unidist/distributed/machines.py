@@ -19,23 +19,26 @@ _SECONDS_OF_SILENT_WAITING, _SECONDS_BETWEEN_LINES = 10, 60
 
 @dataclass(frozen=True)
 class ResourceRequest:
+    """A number of processes, and what each reserves."""
+
     count: int
     each: Mapping[str, float]  # of Ray's resources
 
     @property
     def present(self) -> int:
-        """How many such processes the live nodes have room for, were they idle."""
-        return sum(
-            min(int(node["Resources"].get(name, 0) / amount) for name, amount in self.each.items() if amount)
-            for node in _live_nodes()
-        )
+        """How many such processes the live nodes would have room for if they were idle."""
+        return sum(self._room_in(node["Resources"]) for node in _live_nodes())
+
+    def _room_in(self, resources: Mapping[str, float]) -> int:
+        return min(int(resources.get(name, 0) / amount) for name, amount in self.each.items() if amount)
 
     def __str__(self) -> str:
-        return f"{self.count} {'GPU' if self.each.get('GPU') else 'CPU'}{'s' * (self.count != 1)}"
+        kind = "GPU" if self.each.get("GPU") else "CPU"
+        return f"1 {kind}" if self.count == 1 else f"{self.count} {kind}s"
 
 
 class Wait:
-    """Says what for, and gives up in the end."""
+    """A wait for machines, which tells the user what it is waiting for, and gives up after `most_seconds`."""
 
     def __init__(self, request: ResourceRequest, most_seconds: float) -> None:
         self._request, self._most_seconds = request, most_seconds
@@ -46,11 +49,15 @@ class Wait:
         self._next_line = self._started + _SECONDS_OF_SILENT_WAITING
 
     def go_on(self) -> None:
-        now, request = time.monotonic(), self._request
+        """Call this while waiting. It logs a line now and then, and raises once the time is up."""
+        now = time.monotonic()
         if now < self._next_line or math.isinf(self._most_seconds):  # A local Ray is at most slow to start.
             return
+        request = self._request
         present = request.present
-        state = f"the cluster has {present}" + (", but they are not free" if present >= request.count else "")
+        state = f"the cluster has {present}"
+        if present >= request.count:
+            state += ", but they are not free"
         if now - self._started > self._most_seconds:
             raise ClusterError(
                 f"Waited {now - self._started:.0f} s for {request}; {state}. Ask for fewer workers, or raise "
@@ -61,9 +68,10 @@ class Wait:
 
 
 def wait_for_all(request: ResourceRequest, most_seconds: float) -> None:
-    """An autoscaler sees the placement group, and adds nodes for it."""
+    """Wait until the whole request fits. It asks with a placement group, for which an autoscaler adds nodes."""
     bundle = {name: amount for name, amount in request.each.items() if amount}
-    group, wait = ray.util.placement_group([bundle] * request.count), Wait(request, most_seconds)
+    group = ray.util.placement_group([bundle] * request.count)
+    wait = Wait(request, most_seconds)
     try:
         while not group.wait(1):
             wait.go_on()
@@ -72,7 +80,7 @@ def wait_for_all(request: ResourceRequest, most_seconds: float) -> None:
 
 
 def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
-    """On every node that can work, and whose id is not yet in `proven`."""
+    """Prove `access` on every node that has CPUs and whose id is not in `proven`, and add the ids."""
     nodes = [node for node in _live_nodes() if node["Resources"].get("CPU") and node["NodeID"] not in proven]
     task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_prove)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)

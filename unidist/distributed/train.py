@@ -1,6 +1,6 @@
 """Ray Train places the workers and sets up their process group: gloo on CPUs, NCCL on GPUs.
 
-Checkpoints are the loop's own business. Ray Train's list of them can lag behind what is stored,
+The loop keeps its checkpoints itself. Ray Train's list of them can lag behind what is stored,
 and would need a second way into the object store.
 """
 
@@ -34,7 +34,7 @@ Loop = Callable[[Shared, str, Callable[[int, str], None]], object]
 
 
 class _Backend(ray.train.torch.TorchConfig().backend_cls):  # type: ignore[misc]
-    def on_start(self, worker_group: Any, backend_config: "_Torch") -> None:
+    def on_start(self, worker_group: Any, backend_config: "_GroupConfig") -> None:
         worker_group.execute(_use_rays_interface)
         if backend_config.init_method.startswith("file:"):
             worker_group.execute(_meet_in_a_file, backend_config)
@@ -42,33 +42,37 @@ class _Backend(ray.train.torch.TorchConfig().backend_cls):  # type: ignore[misc]
             super().on_start(worker_group, backend_config)
 
 
-class _Torch(ray.train.torch.TorchConfig):
+class _GroupConfig(ray.train.torch.TorchConfig):
     backend_cls = _Backend
 
 
-def _process_group(scratch: str, *, gpu: bool) -> _Torch:
-    """torch's TCP store would ask the DNS for the name of each peer, even on loopback."""
+def _process_group(scratch: str, *, gpu: bool) -> _GroupConfig:
+    """Choose how the workers meet: on one machine in a file, as torch's TCP store would ask the DNS about them."""
     on_one_machine = ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
-    return _Torch("nccl" if gpu else "gloo", f"file://{scratch}/meeting" if on_one_machine else "env")
+    return _GroupConfig("nccl" if gpu else "gloo", f"file://{scratch}/meeting" if on_one_machine else "env")
 
 
-def _meet_in_a_file(config: _Torch) -> None:
-    context, timeout = ray.train.get_context(), timedelta(seconds=config.timeout_s)
+def _meet_in_a_file(config: _GroupConfig) -> None:
+    context = ray.train.get_context()
+    timeout = timedelta(seconds=config.timeout_s)
     torch.distributed.init_process_group(
         config.backend, config.init_method, timeout, context.get_world_size(), context.get_world_rank()
     )
 
 
 def _use_rays_interface() -> None:
-    """Left alone, gloo offers the other nodes the address of its host's name, which is often loopback."""
-    own = ray.util.get_node_ip_address()
+    """Point gloo at Ray's network interface. By default it takes the host name's address, which is often loopback."""
+    node_address = ray.util.get_node_ip_address()
     for name, addresses in psutil.net_if_addrs().items():
-        if any(entry.address == own for entry in addresses):
+        if any(entry.address == node_address for entry in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], ResourceRequest], tracker: Tracker) -> None:
-    """Start again after a failure, unless it is one of our own errors, which would only come back."""
+    """Run the loop with Ray Train, and restart it after a failure. A `UnidistError` would recur, so it is raised.
+
+    `get_ready` waits for the machines before each attempt.
+    """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "300")  # A new node's first imports are slow.
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
@@ -95,7 +99,10 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
 
 
 def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, tracker: Tracker) -> None:
-    """`fit` blocks, and takes over Ctrl-C if it runs in the main thread; so that one shows progress."""
+    """Make one attempt, and pass on the workers' logs and progress.
+
+    `fit` gets a thread to itself, because it blocks, and in the main thread it would take over Ctrl-C.
+    """
     outcome: Future[object] = Future()
     scaling = ScalingConfig(
         num_workers=request.count, use_gpu=bool(request.each["GPU"]), resources_per_worker=dict(request.each)
@@ -128,7 +135,9 @@ def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, t
 
 
 def _work(arguments: dict[str, Any]) -> None:
-    messages, last_report = arguments["messages"], 0.0
+    """Run the loop on one worker."""
+    messages = arguments["messages"]
+    last_report = 0.0
     log.setLevel(logging.INFO)
     log.addHandler(QueueHandler(messages))
 

@@ -1,0 +1,54 @@
+"""Undoing what Ray does to the process that starts it, which may be someone else's program."""
+
+import faulthandler
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def restoring_environment() -> Iterator[None]:
+    """Put `os.environ` back after the block, without ever emptying it: other threads may be reading it."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def restoring_signals() -> Iterator[None]:
+    """Put back, after the block, the signal handlers that Ray and Tune replace."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+    reported_faults = faulthandler.is_enabled()
+    try:
+        yield
+    finally:
+        if not reported_faults:
+            faulthandler.disable()
+        for number, handler in handlers.items():
+            # Even one that looks unchanged: Ray's C++ replaces handlers without Python's knowledge.
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
+@contextmanager
+def restoring_log_levels() -> Iterator[None]:
+    """Put the loggers' levels back after the block. Those that Ray has added lose theirs."""
+    before = {logger: logger.level for logger in _loggers()}
+    try:
+        yield
+    finally:
+        for logger in _loggers():
+            if logger in before or logger.name.partition(".")[0] == "ray":
+                logger.setLevel(before.get(logger, logging.NOTSET))
+
+
+def _loggers() -> list[logging.Logger]:
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(logger for logger in named if isinstance(logger, logging.Logger))]
