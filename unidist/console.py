@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from rich.console import Console
@@ -32,35 +32,40 @@ class Activity:
     note: str = ""
 
     def __str__(self) -> str:
-        left = "" if self.seconds_left is None else f", {timedelta(seconds=self.seconds_left)} left"
-        return f"{self.title}: {self.done}/{self.total}{left}{self.note and f', {self.note}'}"
+        text = f"{self.title}: {self.done}/{self.total}"
+        if self.seconds_left is not None:
+            text += f", {timedelta(seconds=self.seconds_left)} left"
+        return f"{text}, {self.note}" if self.note else text
 
 
 _trackers: list["Tracker"] = []
 
 
 def current_activity() -> Activity | None:
-    return next((tracker.activity for tracker in _trackers[-1:]), None)
+    """Return the progress of the innermost step that is being tracked. Any thread may ask."""
+    try:
+        return _trackers[-1].activity
+    except IndexError:
+        return None
 
 
 def without_secrets(text: str) -> str:
-    """We put none in a message, but a library's error may quote one."""
-    for secret in (os.environ.get(name, "") for name in _SECRETS):
+    """Mask keys, tokens and the passwords in addresses, which a library's error may quote."""
+    for name in _SECRETS:
+        secret = os.environ.get(name, "")
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return re.sub(r"(?<=://)[^/@\s]*:[^@\s]*@", "***@", text)
 
 
 def printable(text: str) -> str:
-    """A name may hold control characters, which a terminal would obey."""
+    """Escape control characters, which a name may hold and a terminal would obey."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = ""
-        if record.levelno >= logging.WARNING:
-            prefix = f"{record.levelname.lower()}: "
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         colour = "red" if record.levelno >= logging.ERROR else "yellow"
         _console.print(Text.assemble((prefix, colour), printable(without_secrets(record.getMessage()))))
 
@@ -76,7 +81,7 @@ class Tracker:
     """The progress of one long step."""
 
     def __init__(self, bar: Progress, title: str, total: int) -> None:
-        self._bar, self._title, self._total = bar, title, total
+        self._bar = bar
         self._task = bar.add_task(title, total=total, note="")
         self.activity = Activity(title, 0, total)
         # The pace is measured from the first update: start-up and resumed work say nothing about it.
@@ -93,8 +98,10 @@ class Tracker:
             self._bar.reset(self._task, completed=done)
         self._bar.update(self._task, completed=done, note=note)
         started, done_at_start = self._first
-        left = round((self._total - done) * (now - started) / (done - done_at_start)) if done > done_at_start else None
-        self.activity = Activity(self._title, done, self._total, left, note)
+        left = None
+        if done > done_at_start:
+            left = round((self.activity.total - done) * (now - started) / (done - done_at_start))
+        self.activity = replace(self.activity, done=done, seconds_left=left, note=note)
         if self._bar.disable and left is not None and now - self._last_line >= SECONDS_BETWEEN_LINES:
             log.info("%s", self.activity)
             self._last_line = now
@@ -102,6 +109,7 @@ class Tracker:
 
 @contextmanager
 def track(title: str, total: int) -> Iterator[Tracker]:
+    """Show the progress of a long step for as long as the block runs."""
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -112,7 +120,8 @@ def track(title: str, total: int) -> Iterator[Tracker]:
         transient=True,
         disable=not _console.is_terminal,
     ) as bar:
-        _trackers.append(tracker := Tracker(bar, title, total))
+        tracker = Tracker(bar, title, total)
+        _trackers.append(tracker)
         try:
             yield tracker
         finally:

@@ -29,35 +29,39 @@ class PredictionJob:
     task: Task
 
 
-def predict(request: PredictionJob, shard: Shard) -> Arrays:
-    return request.task(outputs(_loaded(request.model, request.device), shard))
+def predict(job: PredictionJob, shard: Shard) -> Arrays:
+    """Do the job's task on a shard. The model stays loaded for the next shard."""
+    return job.task(outputs(_loaded(job.model, job.device), shard))
 
 
 def outputs(model: CascadeRCNN, shard: Shard) -> Iterator[Output]:
-    """Images go through the network one at a time, so results do not depend on how they were sharded."""
+    """Yield each image's raw output. Images are not batched, so results do not depend on how they were sharded."""
     for row, file, size in shard:
         try:
-            picture = load_image(file, size)
+            image = load_image(file, size)
         except UndecodableError as error:
             log.warning("%s, and gets no detections.", error)
             no_logits = np.zeros((0, len(STAGES), model.roi_heads.num_classes), np.float32)
             yield Output(row, np.zeros((0, 4), np.float32), no_logits, lambda _: [])
         else:
-            yield output_for(model, row, picture)
+            yield output_for(model, row, image)
 
 
-def output_for(model: CascadeRCNN, row: int, picture: Image.Image) -> Output:
-    pixels, scale = resized_pixels(picture, model.architecture.image_size)
+def output_for(model: CascadeRCNN, row: int, image: Image.Image) -> Output:
+    """Run the model on one image, and scale the boxes back to the image's pixels."""
+    pixels, scale = resized_pixels(image, model.architecture.image_size)
     prediction = model.predict(pixels)
     corners = prediction.corners / scale.to(prediction.corners.device)
     xywh = corners.cpu().numpy().copy()
     xywh[:, 2:] -= xywh[:, :2]
 
     def masks(regions: Indices) -> list[bytes]:
-        distinct, places = np.unique(regions, return_inverse=True)  # Masks know no class, so classes share them.
+        if not len(regions):
+            return []
+        distinct, positions = np.unique(regions, return_inverse=True)  # A region has one mask for all classes.
         chosen = torch.from_numpy(distinct).to(corners.device)
-        found = pasted(model.mask_logits(prediction, chosen), corners[chosen], picture.size) if len(chosen) else []
-        return [found[place] for place in places]
+        found = pasted(model.mask_logits(prediction, chosen), corners[chosen], image.size)
+        return [found[position] for position in positions]
 
     return Output(row, xywh, prediction.logits.cpu().numpy(), masks)
 

@@ -1,5 +1,6 @@
 """What can be asked of a model's raw output on a shard of images. These are plain data, and need no torch."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Output(NamedTuple):
 
 
 def _packed(output: Output, regions: Indices, prefix: str = "") -> Arrays:
+    """Return the masks of `regions` as two arrays: their bytes, end to end, and their lengths."""
     assert output.masks is not None
     masks = output.masks(regions)
     lengths = np.array([len(mask) for mask in masks], np.int64)
@@ -31,19 +33,21 @@ def _packed(output: Output, regions: Indices, prefix: str = "") -> Arrays:
 
 
 def unpacked_masks(shards: Sequence[Arrays], prefix: str = "") -> pa.Array:
-    text, lengths = (np.concatenate([own[f"{prefix}mask_{name}"] for own in shards]) for name in ("text", "length"))
+    """Return the masks that a task packed into these shards, as one column of compressed run lengths."""
+    text = np.concatenate([shard[f"{prefix}mask_text"] for shard in shards])
+    lengths = np.concatenate([shard[f"{prefix}mask_length"] for shard in shards])
     starts = np.concatenate([[0], np.cumsum(lengths)])
     return pa.Array.from_buffers(pa.large_binary(), len(lengths), [None, pa.py_buffer(starts), pa.py_buffer(text)])
 
 
 def _sigmoid(logits: NDArray[np.float32]) -> Floats:
-    """In double precision: in single, confident scores tie at 1."""
+    """Compute the sigmoid in double precision, because in single precision confident scores tie at 1."""
     return 1 / (1 + np.exp(-logits.astype(np.float64).clip(-700, 700)))
 
 
 @dataclass(frozen=True)
 class Detect:
-    """The columns of `Detections`. A score is the mean over stages of the sigmoid; NMS is by class."""
+    """Finds objects, as the columns of `Detections`. A score is the stages' mean sigmoid; NMS is by class."""
 
     columns: list[int]  # a detection's label is a position in this list
     score_floor: float
@@ -72,7 +76,7 @@ class Detect:
 
 @dataclass(frozen=True)
 class GatherLogits:
-    """For each component k: `k/image`, `k/xywh` and `k/logits`, (boxes, stages, members).
+    """Collects `k/image`, `k/xywh` and `k/logits`, (boxes, stages, members), for each component k.
 
     Only boxes at which some member passes the floor in some stage are kept. That loses nothing:
     a mean of logits, and a mean of their sigmoids, can pass only where one of its terms does.
@@ -83,32 +87,38 @@ class GatherLogits:
     masks: bool = False  # for `unpacked_masks`, with the prefix `k/`
 
     def __call__(self, outputs: Iterable[Output]) -> Arrays:
-        columns: dict[str, list[NDArray[Any]]] = {}
+        columns: dict[str, list[NDArray[Any]]] = defaultdict(list)
         for output in outputs:
             image, xywh, logits, _ = output
             passes = _sigmoid(logits.max(axis=1)) > self.score_floor
             for number, members in self.components.items():
                 kept = np.flatnonzero(passes[:, members].any(axis=1))
-                columns.setdefault(f"{number}/image", []).append(np.full(len(kept), image, np.int32))
-                columns.setdefault(f"{number}/xywh", []).append(xywh[kept])
-                columns.setdefault(f"{number}/logits", []).append(logits[kept].take(members, axis=2))
-                for name, array in _packed(output, kept, f"{number}/").items() if self.masks else ():
-                    columns.setdefault(name, []).append(array)
+                columns[f"{number}/image"].append(np.full(len(kept), image, np.int32))
+                columns[f"{number}/xywh"].append(xywh[kept])
+                columns[f"{number}/logits"].append(logits[kept].take(members, axis=2))
+                if self.masks:
+                    for name, array in _packed(output, kept, f"{number}/").items():
+                        columns[name].append(array)
         return {name: np.concatenate(parts) for name, parts in columns.items()}
 
 
 @dataclass(frozen=True)
 class LogitProducts:
-    """For the distortion cost: `products`, (C, C), summed over `count` stages of boxes that pass the floor."""
+    """Sums the outer products of logits, for the distortion cost.
+
+    `products` is (C, C). It has `count` terms: one for each stage of each box that passes the floor.
+    """
 
     score_floor: float
 
     def __call__(self, outputs: Iterable[Output]) -> Arrays:
         products, count = np.zeros(()), 0
-        for _, _, logits, _ in outputs:
+        for output in outputs:
+            logits = output.logits
             objects = logits[_sigmoid(logits.max(axis=(1, 2))) > self.score_floor]
             rows = objects.reshape(-1, logits.shape[2]).astype(np.float64)
-            products, count = products + rows.T @ rows, count + len(rows)
+            products = products + rows.T @ rows
+            count += len(rows)
         return {"products": products, "count": np.array(count)}
 
 

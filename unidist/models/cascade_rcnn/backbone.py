@@ -14,12 +14,10 @@ from unidist.errors import InputError, suggest
 from unidist.models.architecture import Architecture
 
 STRIDES = {"c3": 8, "c4": 16, "c5": 32}
-
-
 _DETECTRON2_DEPTHS = {"detectron2/R50": 50, "detectron2/R101": 101, "detectron2/R152": 152}
 
 
-class Pixels(NamedTuple):
+class PixelFormat(NamedTuple):
     """What a backbone expects: (bytes - mean) / deviation, perhaps with blue first."""
 
     mean: Sequence[float]
@@ -27,22 +25,24 @@ class Pixels(NamedTuple):
     blue_first: bool = False
 
 
-def build_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[Backbone, list[str], Pixels]:
-    """Also return the names of its features at the `STRIDES`."""
+def build_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[Backbone, list[str], PixelFormat]:
+    """Return the network, the names of its features at the `STRIDES`, and the input that it expects."""
     if architecture.backbone not in _DETECTRON2_DEPTHS:
         backbone = TimmBackbone(architecture, pretrained=pretrained)
-        mean, deviation = ((255 * torch.tensor(backbone.body.pretrained_cfg[key])).tolist() for key in ("mean", "std"))
-        return backbone, list(STRIDES), Pixels(mean, deviation)
+        mean = 255 * torch.tensor(backbone.body.pretrained_cfg["mean"])
+        deviation = 255 * torch.tensor(backbone.body.pretrained_cfg["std"])
+        return backbone, list(STRIDES), PixelFormat(mean.tolist(), deviation.tolist())
     if pretrained:
         raise InputError(
             f"train.weights: {architecture.backbone} is not on the hub. Give a file of detectron2's model zoo, "
             "such as ImageNetPretrained/MSRA/R-50.pkl, or `random`."
         )
     frozen = architecture.norm == "frozen"
-    norm, names = "FrozenBN" if frozen else "GN", ["res3", "res4", "res5"]
+    norm = "FrozenBN" if frozen else "GN"
+    names = ["res3", "res4", "res5"]
     stages = ResNet.make_default_stages(_DETECTRON2_DEPTHS[architecture.backbone], norm=norm, stride_in_1x1=True)
     resnet = ResNet(BasicStem(norm=norm), stages, out_features=names, freeze_at=2 if frozen else 0)
-    return resnet, names, Pixels((103.53, 116.28, 123.675), (1.0, 1.0, 1.0), blue_first=True)
+    return resnet, names, PixelFormat((103.53, 116.28, 123.675), (1.0, 1.0, 1.0), blue_first=True)
 
 
 class TimmBackbone(Backbone):
@@ -53,7 +53,7 @@ class TimmBackbone(Backbone):
         position = {stride: index for index, stride in enumerate(levels.reduction())}
         if not set(STRIDES.values()) <= set(position):
             raise InputError(f"train.backbone: '{architecture.backbone}' has no features at strides 8, 16 and 32.")
-        _try_out(self.body, architecture.backbone, position[32])
+        _check_any_size(self.body, architecture.backbone, position[32])
         self._positions = {name: position[stride] for name, stride in STRIDES.items()}
         self._out_features = list(STRIDES)
         self._out_feature_strides = STRIDES
@@ -84,12 +84,12 @@ class TimmBackbone(Backbone):
 
 
 def group_norm(channels: int, **_: Any) -> nn.GroupNorm:
-    """Groups of at least eight channels: smaller ones normalise colour away."""
+    """Make a GroupNorm with at least eight channels in a group, since smaller groups normalise colour away."""
     return nn.GroupNorm(math.gcd(32, channels // 8) if channels % 8 == 0 else 1, channels)
 
 
-def _try_out(body: Any, name: str, level: int) -> None:
-    """Images come in many sizes, and the pyramid needs channels first; many transformers allow neither."""
+def _check_any_size(body: Any, name: str, level: int) -> None:
+    """Refuse a network that needs one size of image, or puts channels last, as many transformers do."""
     advice = f"train.backbone: '{name}' does not take images of any size, channels first. Choose a convolutional one."
     try:
         with torch.no_grad():
@@ -111,9 +111,7 @@ def _create(architecture: Architecture, pretrained: bool) -> Any:
     try:
         return timm.create_model(name, features_only=True, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub's client raise many unrelated types
-        advice = (
-            "Its weights come from huggingface.co; without access, set `train.weights: random`."
-            if pretrained
-            else "Choose a ResNet."
-        )
+        advice = "Choose a ResNet."
+        if pretrained:
+            advice = "Its weights come from huggingface.co; without access, set `train.weights: random`."
         raise InputError(f"train.backbone: cannot build '{name}': {error} {advice}") from error

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from detectron2.layers import ShapeSpec
@@ -24,7 +25,7 @@ PRIOR = 0.01  # every class's first score, so that background does not swamp the
 
 
 class Predictor(nn.Module):
-    """One row of `cls_score` for each class, none for background; one box for all classes."""
+    """Predicts a logit for each class, none for background, and one box that all classes share."""
 
     def __init__(self, width: int, classes: int, transform: Box2BoxTransform) -> None:
         super().__init__()
@@ -41,26 +42,37 @@ class Predictor(nn.Module):
 
 
 def classification_loss(logits: Tensor, classes: Tensor, rules: Tensor) -> Tensor:
-    """One image's binary cross-entropy, summed over its regions and the classes that are not `IGNORED`.
+    """Return one image's binary cross-entropy, summed over its regions and the classes that are not `IGNORED`.
 
     Args:
         logits: (R, C).
         classes: (R,), in [0, C]; C is background.
         rules: (C + 1, C): whether a region of each class is `POSITIVE`, `NEGATIVE` or `IGNORED` for each column.
     """
-    own = rules[classes]
-    losses = functional.binary_cross_entropy_with_logits(logits.float(), (own == POSITIVE).float(), reduction="none")
-    return (losses * (own != IGNORED)).sum()
+    roles = rules[classes]
+    losses = functional.binary_cross_entropy_with_logits(logits.float(), (roles == POSITIVE).float(), reduction="none")
+    return (losses * (roles != IGNORED)).sum()
 
 
 def box_loss(
     offsets: Tensor, regions: Tensor, truth: Tensor, foreground: Tensor, transform: Box2BoxTransform
 ) -> Tensor:
-    """L1 between predicted and true offsets, summed over foreground. All are (R, 4), but `foreground`: (R,)."""
+    """Sum the L1 error of the offsets over foreground regions. Boxes and offsets are (R, 4), `foreground` (R,)."""
     return (offsets[foreground].float() - transform.get_deltas(regions[foreground], truth[foreground])).abs().sum()
 
 
+class _StageOutput(NamedTuple):
+    """What one stage of the cascade makes of the R regions of all images."""
+
+    regions: list[Instances]  # by image
+    logits: Tensor  # (R, C)
+    offsets: Tensor  # (R, 4)
+    refined: Tensor  # (R, 4) corners
+
+
 class SigmoidCascade(CascadeROIHeads):
+    """Three stages, each of which classifies regions and refines them for the next; and perhaps a mask head."""
+
     def __init__(self, architecture: Architecture, classes: int) -> None:
         pool, width = architecture.pool_size, architecture.head_width
         pooled = ShapeSpec(channels=architecture.pyramid_width, height=pool, width=pool)
@@ -88,58 +100,66 @@ class SigmoidCascade(CascadeROIHeads):
     ) -> tuple[Tensor, Tensor]:
         """Return each image's class and box loss over all stages, (images, 2); and the summed mask loss.
 
-        The first are divided by the number of regions asked for, not the number found: that is known
-        without asking the other workers, and is the same however a batch is split.
+        Class and box losses are divided by the number of regions asked for, not the number found: that is
+        known without asking the other workers, and is the same however a batch is split.
         """
         # detectron2 rounds boxes to the features' type, which in bfloat16 would move them by several pixels.
-        features = {name: features[name].float() for name in self.box_in_features}
-        by_stage, sampled = [], self.label_and_sample_proposals(proposals, targets)
-        for stage, (regions, logits, offsets, _) in enumerate(self._stages(features, sampled, targets)):
-            counts, transform, by_image = [len(own) for own in regions], self.box_predictor[stage].transform, []
-            for own, scores, shifts, rule in zip(
-                regions, logits.split(counts), offsets.split(counts), rules, strict=True
-            ):
-                # detectron2 gives no `gt_boxes` to the regions of an image without objects.
-                truth = own.gt_boxes if own.has("gt_boxes") else own.proposal_boxes
-                foreground = own.gt_classes < self.num_classes
-                boxes = box_loss(shifts, own.proposal_boxes.tensor, truth.tensor, foreground, transform)
-                by_image.append(torch.stack([classification_loss(scores, own.gt_classes, rule), boxes]))
-            by_stage.append(torch.stack(by_image))
-        return torch.stack(by_stage).sum(dim=0) / self.batch_size_per_image, self._mask_loss(features, sampled, masks)
+        levels = [features[name].float() for name in self.box_in_features]
+        sampled = self.label_and_sample_proposals(proposals, targets)
+        by_stage = [
+            self._stage_losses(output, self.box_predictor[stage].transform, rules)
+            for stage, output in enumerate(self._stages(levels, sampled, targets))
+        ]
+        return torch.stack(by_stage).sum(dim=0) / self.batch_size_per_image, self._mask_loss(levels, sampled, masks)
 
-    def _mask_loss(self, features: dict[str, Tensor], sampled: list[Instances], masks: list[Tensor | None]) -> Tensor:
-        """On the first stage's foreground regions, where their object has a mask."""
-        levels = [features[name] for name in self.box_in_features]
+    def _stage_losses(self, output: _StageOutput, transform: Box2BoxTransform, rules: list[Tensor]) -> Tensor:
+        """Return each image's class and box loss in one stage, (images, 2)."""
+        counts = [len(regions) for regions in output.regions]
+        images = zip(output.regions, output.logits.split(counts), output.offsets.split(counts), rules, strict=True)
+        losses = []
+        for regions, logits, offsets, image_rules in images:
+            # detectron2 gives no `gt_boxes` to the regions of an image without objects.
+            truth = regions.gt_boxes if regions.has("gt_boxes") else regions.proposal_boxes
+            foreground = regions.gt_classes < self.num_classes
+            box = box_loss(offsets, regions.proposal_boxes.tensor, truth.tensor, foreground, transform)
+            losses.append(torch.stack([classification_loss(logits, regions.gt_classes, image_rules), box]))
+        return torch.stack(losses)
+
+    def _mask_loss(self, levels: list[Tensor], sampled: list[Instances], masks: list[Tensor | None]) -> Tensor:
+        """Return the mask loss of those foreground regions of the first stage whose object has a mask."""
         if self.mask_head is None:
             return torch.zeros((), device=levels[0].device)
-        corners, true = [], list[Tensor | None]()
-        for own, whole in zip(sampled, masks, strict=True):
-            if whole is None or not len(whole):
-                corners.append(own.proposal_boxes.tensor[:0])
-                true.append(None)
+        corners = []
+        true_masks: list[Tensor | None] = []
+        for regions, object_masks in zip(sampled, masks, strict=True):
+            if object_masks is None or not len(object_masks):
+                corners.append(regions.proposal_boxes.tensor[:0])
+                true_masks.append(None)
             else:
-                chosen = (own.gt_classes < self.num_classes) & whole.flatten(1).any(dim=1)[own.gt_rows]
-                corners.append(own.proposal_boxes.tensor[chosen])
-                true.append(whole[own.gt_rows[chosen]])
-        return self.mask_head.loss(levels, corners, true)
+                has_mask = object_masks.flatten(1).any(dim=1)
+                chosen = (regions.gt_classes < self.num_classes) & has_mask[regions.gt_rows]
+                corners.append(regions.proposal_boxes.tensor[chosen])
+                true_masks.append(object_masks[regions.gt_rows[chosen]])
+        return self.mask_head.loss(levels, corners, true_masks)
 
-    def predict(self, features: dict[str, Tensor], proposals: Instances) -> tuple[Tensor, Tensor]:
+    def predict(self, levels: list[Tensor], proposals: Instances) -> tuple[Tensor, Tensor]:
         """Return one image's last boxes, (R, 4) corners, and every stage's logits, (R, stages, C)."""
-        stages = list(self._stages(features, [proposals], None))
-        return stages[-1][3], torch.stack([logits for _, logits, _, _ in stages], dim=1)
+        stages = list(self._stages(levels, [proposals], None))
+        return stages[-1].refined, torch.stack([stage.logits for stage in stages], dim=1)
 
     def _stages(
-        self, features: dict[str, Tensor], regions: list[Instances], targets: list[Instances] | None
-    ) -> Iterator[tuple[list[Instances], Tensor, Tensor, Tensor]]:
-        """Yield each stage's regions, logits, box offsets and refined boxes."""
-        levels = [features[name] for name in self.box_in_features]
-        image_sizes = [own.image_size for own in regions]
+        self, levels: list[Tensor], regions: list[Instances], targets: list[Instances] | None
+    ) -> Iterator[_StageOutput]:
+        """Run the cascade. With `targets`, each stage's regions are matched to the ground truth."""
+        image_sizes = [image.image_size for image in regions]
         for stage, predictor in enumerate(self.box_predictor):
             logits, offsets = self._run_stage(levels, regions, stage)
-            refined = predictor.transform.apply_deltas(offsets.detach(), _corners(regions))
-            yield regions, logits, offsets, refined
+            corners = [image.proposal_boxes.tensor for image in regions]
+            refined = predictor.transform.apply_deltas(offsets.detach(), torch.cat(corners))
+            yield _StageOutput(regions, logits, offsets, refined)
             if stage + 1 < self.num_cascade_stages:
-                regions = self._create_proposals_from_boxes(refined.split([len(own) for own in regions]), image_sizes)
+                by_image = refined.split([len(boxes) for boxes in corners])
+                regions = self._create_proposals_from_boxes(by_image, image_sizes)
                 if targets is not None:
                     regions = self._match_and_label_boxes(regions, stage + 1, targets)
 
@@ -147,7 +167,3 @@ class SigmoidCascade(CascadeROIHeads):
 def _pooler(architecture: Architecture, side: int) -> ROIPooler:
     scales = [1 / stride for stride in POOLED_LEVELS.values()]
     return ROIPooler(side, scales, 2, "ROIAlignV2", canonical_box_size=56 * architecture.anchor_scale)
-
-
-def _corners(regions: list[Instances]) -> Tensor:
-    return torch.cat([own.proposal_boxes.tensor for own in regions])

@@ -20,28 +20,26 @@ class MaskHead(MaskRCNNConvUpsampleHead):
         self._pool = pooler.forward  # not as a child, which this `Sequential` would take for a layer
 
     def logits(self, levels: list[Tensor], corners: list[Tensor]) -> Tensor:
-        """(regions, side, side), for each image's regions in turn."""
-        return self.layers(self._pool(levels, [Boxes(own) for own in corners]))[:, 0].float()
+        """Return (regions, side, side) mask logits, for each image's regions in turn."""
+        return self.layers(self._pool(levels, [Boxes(regions) for regions in corners]))[:, 0].float()
 
     def loss(self, levels: list[Tensor], corners: list[Tensor], masks: list[Tensor | None]) -> Tensor:
-        """The sum over images of the mean over their regions. `masks` holds each region's whole true mask."""
-        if not any(len(own) for own in corners):
+        """Sum, over images, the mean loss of their regions. `masks` has each region's true mask, (R, H, W)."""
+        counts = [len(regions) for regions in corners]
+        if not any(counts):
             return torch.zeros((), device=levels[0].device)
-        by_image = self.logits(levels, corners).split([len(own) for own in corners])
-        losses = [
-            functional.binary_cross_entropy_with_logits(
-                found, BitMasks(true).crop_and_resize(own, found.shape[1]).float()
-            )
-            for found, own, true in zip(by_image, corners, masks, strict=True)
-            if len(own)
-        ]
+        losses = []
+        for logits, regions, true_masks in zip(self.logits(levels, corners).split(counts), corners, masks, strict=True):
+            if len(regions):
+                truth = BitMasks(true_masks).crop_and_resize(regions, logits.shape[1])
+                losses.append(functional.binary_cross_entropy_with_logits(logits, truth.float()))
         return torch.stack(losses).sum()
 
 
 def pasted(logits: Tensor, corners: Tensor, size: tuple[int, int]) -> list[bytes]:
-    """Each region's mask in an image of (width, height), as COCO's compressed run lengths."""
+    """Paste each region's mask into an image of (width, height), and return them as COCO's compressed run lengths."""
     masks: list[bytes] = []
-    for own, boxes in zip(logits.split(_PASTED_AT_ONCE), corners.split(_PASTED_AT_ONCE), strict=True):
-        if len(own):
-            masks += compressed(paste_masks_in_image(own.sigmoid(), boxes, size[::-1]).cpu().numpy())
+    for start in range(0, len(logits), _PASTED_AT_ONCE):
+        batch = slice(start, start + _PASTED_AT_ONCE)
+        masks += compressed(paste_masks_in_image(logits[batch].sigmoid(), corners[batch], size[::-1]).cpu().numpy())
     return masks

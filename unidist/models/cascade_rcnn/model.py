@@ -1,4 +1,4 @@
-"""The one model: a Cascade R-CNN over any label space."""
+"""The whole network: a Cascade R-CNN over any label space."""
 
 import warnings
 from collections.abc import Sequence
@@ -23,8 +23,6 @@ from unidist.models.cascade_rcnn.heads import POOLED_LEVELS, SigmoidCascade
 LOSSES = ("proposal_class", "proposal_box", "class", "box", "mask")
 _LEVELS = {"p3": 8, "p4": 16, "p5": 32, "p6": 64, "p7": 128}
 
-warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # from detectron2's anchors
-
 
 @dataclass(frozen=True)
 class Example:
@@ -40,7 +38,7 @@ class Example:
 
 
 class Prediction(NamedTuple):
-    """Before any threshold or NMS."""
+    """The network's answer for one image, before any threshold or NMS."""
 
     corners: Tensor  # (R, 4)
     logits: Tensor  # (R, stages, C)
@@ -54,58 +52,68 @@ class CascadeRCNN(nn.Module):
     def __init__(self, architecture: Architecture, classes: int, *, pretrained: bool = False) -> None:
         super().__init__()
         self.architecture = architecture
-        bottom, features, pixels = build_backbone(architecture, pretrained=pretrained)
-        width, norm = architecture.pyramid_width, group_norm if architecture.norm == "group" else ""
+        bottom, features, pixel_format = build_backbone(architecture, pretrained=pretrained)
+        width = architecture.pyramid_width
+        norm = group_norm if architecture.norm == "group" else ""
         self.backbone = FPN(bottom, features, width, norm, LastLevelP6P7(width, width, in_feature="p5"))
         self.proposal_generator = _region_proposer(architecture)
         self.roi_heads = SigmoidCascade(architecture, classes)
-        self._blue_first = pixels.blue_first
-        self.register_buffer("mean", torch.tensor(pixels.mean).view(3, 1, 1))
-        self.register_buffer("deviation", torch.tensor(pixels.deviation).view(3, 1, 1))
+        self._blue_first = pixel_format.blue_first
+        self.register_buffer("mean", torch.tensor(pixel_format.mean).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(pixel_format.deviation).view(3, 1, 1))
 
     def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """Return the `LOSSES`, each summed over the images; and for the log, each image's class and box loss."""
         device = self.mean.device
         images = self._normalised([example.pixels for example in examples])
-        targets = [
-            Instances(
-                size, gt_boxes=Boxes(own.corners), gt_classes=own.classes, gt_rows=torch.arange(len(own.classes))
-            ).to(device)
-            for size, own in zip(images.image_sizes, examples, strict=True)
-        ]
+        targets = [_ground_truth(example).to(device) for example in examples]
         rules = [example.rules.to(device) for example in examples]
         masks = [None if example.masks is None else example.masks.to(device) for example in examples]
         features = self.backbone(images.tensor)
         with EventStorage():  # detectron2's parts insist on one
             proposals, means = self.proposal_generator(images, features, targets)
             by_image, mask_loss = self.roi_heads.losses(features, proposals, targets, rules, masks)
-        proposal_losses = (means[name] * len(examples) for name in ("loss_rpn_cls", "loss_rpn_loc"))
+        proposal_losses = [means[name] * len(examples) for name in ("loss_rpn_cls", "loss_rpn_loc")]
         return torch.stack([*proposal_losses, *by_image.sum(dim=0), mask_loss]), by_image.detach()
 
     @torch.inference_mode()
     def predict(self, pixels: Tensor) -> Prediction:
+        """Run the network on one image of (3, H, W) RGB bytes."""
         images = self._normalised([pixels])
         features = self.backbone(images.tensor)
         (proposals,), _ = self.proposal_generator(images, features)
-        corners, logits = self.roi_heads.predict(features, proposals)
+        levels = [features[name] for name in POOLED_LEVELS]
+        corners, logits = self.roi_heads.predict(levels, proposals)
         usable = corners.isfinite().all(dim=1)
         boxes = Boxes(corners[usable])
         boxes.clip(images.image_sizes[0])
-        return Prediction(boxes.tensor, logits[usable], [features[name] for name in POOLED_LEVELS])
+        return Prediction(boxes.tensor, logits[usable], levels)
 
     @torch.inference_mode()
     def mask_logits(self, prediction: Prediction, regions: Tensor) -> Tensor:
-        """Masks cost the most, so they are made only for the regions that are kept."""
+        """Return the mask logits of some regions. Masks are slow, so `predict` does not make them for all."""
         assert self.roi_heads.mask_head is not None
         return self.roi_heads.mask_head.logits(prediction.levels, [prediction.corners[regions]])
 
-    def _normalised(self, pictures: Sequence[Tensor]) -> ImageList:
-        moved = (pixels.to(self.mean.device) for pixels in pictures)
-        tensors = [((pixels.flip(0) if self._blue_first else pixels) - self.mean) / self.deviation for pixels in moved]
-        return ImageList.from_tensors(tensors, self.backbone.size_divisibility)
+    def _normalised(self, images: Sequence[Tensor]) -> ImageList:
+        """Return the images as the backbone expects them, padded to one size."""
+        images = [pixels.to(self.mean.device) for pixels in images]
+        if self._blue_first:
+            images = [pixels.flip(0) for pixels in images]
+        normalised = [(pixels - self.mean) / self.deviation for pixels in images]
+        return ImageList.from_tensors(normalised, self.backbone.size_divisibility)
+
+
+def _ground_truth(example: Example) -> Instances:
+    """Return an example's objects for detectron2. `gt_rows` leads from a matched region to its object's mask."""
+    size, rows = tuple(example.pixels.shape[1:]), torch.arange(len(example.classes))
+    return Instances(size, gt_boxes=Boxes(example.corners), gt_classes=example.classes, gt_rows=rows)
 
 
 def _region_proposer(architecture: Architecture) -> RPN:
+    # detectron2's anchors call `meshgrid` in an old way. torch warns of that once in a process: let it be here.
+    with warnings.catch_warnings(action="ignore"):
+        torch.meshgrid(torch.zeros(1))
     strides = list(_LEVELS.values())
     sizes = [[architecture.anchor_scale * stride * 2 ** (third / 3) for third in range(3)] for stride in strides]
     anchors = DefaultAnchorGenerator(sizes=sizes, aspect_ratios=[0.5, 1.0, 2.0], strides=strides, offset=0.0)

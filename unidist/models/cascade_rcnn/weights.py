@@ -13,6 +13,7 @@ from torch import Tensor
 
 from unidist.errors import InputError
 from unidist.models.cascade_rcnn.model import CascadeRCNN
+from unidist.models.cascade_rcnn.rows import CLASSIFIER
 from unidist.storage import Location
 
 _BACKBONE = "backbone.bottom_up."
@@ -26,7 +27,7 @@ _PARTS_OF_ARRAYS = {
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """The model zoo's files are pickles, and a pickle may name any function to run."""
+    """Reads the model zoo's pickles, and refuses any that would run code other than to build arrays."""
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")
@@ -36,14 +37,14 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
-    """Load whatever fits by name and shape, but no class's row. Return an account of what did not."""
-    given, own = _read(file), model.state_dict()
+    """Load every tensor that fits by name and shape, except the classifiers. Return a summary for the log."""
+    wanted = model.state_dict()
     fitting, unused = {}, []
-    for name, tensor in given.items():
+    for name, tensor in _read(file).items():
         # A file may hold a whole detector, or a backbone alone.
         spellings = (name, _BACKBONE + name, f"{_BACKBONE}body.{name}")
-        key = next((key for key in spellings if key in own and own[key].shape == tensor.shape), None)
-        if key is None or ".cls_score." in key or key in ("mean", "deviation"):
+        key = next((key for key in spellings if key in wanted and wanted[key].shape == tensor.shape), None)
+        if key is None or CLASSIFIER in key or key in ("mean", "deviation"):
             unused.append(name)
         else:
             fitting[key] = tensor
@@ -54,7 +55,7 @@ def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
             f"{len(backbone)} tensors are missing, such as {missing[0].removeprefix(_BACKBONE)}. Check train.backbone; "
             "detectron2's model zoo needs one such as detectron2/R50."
         )
-    statistics = [name for name in own if name.endswith("running_var")]
+    statistics = [name for name in wanted if name.endswith("running_var")]
     # Caffe2's files have the statistics folded into the weights.
     if file.suffix != ".pkl" and not fitting.keys() >= set(statistics):
         raise InputError(
@@ -62,7 +63,7 @@ def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
         )
     model.load_state_dict(fitting, strict=False)
     fresh = (name for name, _ in model.named_parameters() if name not in fitting)
-    return f"Loaded {len(fitting)} tensors of {file}. Not loaded: {_parts(fresh)}. Not used: {_parts(unused)}."
+    return f"Loaded {len(fitting)} tensors of {file}. Not loaded: {_layers(fresh)}. Not used: {_layers(unused)}."
 
 
 def _read(file: Location) -> dict[str, Tensor]:
@@ -82,9 +83,8 @@ def _read(file: Location) -> dict[str, Tensor]:
             )
         if content.get("__author__", "Caffe2") != "Caffe2":
             return tensors
-        return convert_c2_detectron_names(
-            {name: own for name, own in tensors.items() if not name.endswith("_momentum")}
-        )[0]
+        weights = {name: tensor for name, tensor in tensors.items() if not name.endswith("_momentum")}
+        return convert_c2_detectron_names(weights)[0]
     except InputError:
         raise
     except Exception as error:  # A damaged file makes each reader raise many unrelated types.
@@ -100,9 +100,10 @@ def _tensors(values: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-def _parts(names: Iterable[str]) -> str:
-    """The layers, with their numbered copies counted as one."""
-    layers = dict.fromkeys(
-        ".".join(part for part in name.split(".")[:-1] if not part.isdigit()) or name for name in names
-    )
-    return ", ".join(layers) or "nothing"
+def _layers(names: Iterable[str]) -> str:
+    """List the layers that these tensors belong to, counting a layer's numbered copies as one."""
+    layers = []
+    for name in names:
+        path = [part for part in name.split(".")[:-1] if not part.isdigit()]
+        layers.append(".".join(path) or name)
+    return ", ".join(dict.fromkeys(layers)) or "nothing"
