@@ -40,7 +40,7 @@ VARIANTS = {
 
 
 class OneProcess(Cluster):
-    """Eighteen small runs would spend much of their time on starting Ray."""
+    """Works in this process, since eighteen small runs would spend much of their time on starting Ray."""
 
     def train(self, loop, job, *_, **__):
         loop(job, "cpu", lambda *_: None)
@@ -50,16 +50,20 @@ class OneProcess(Cluster):
 
 
 def write_split(folder: Path, name: str, split: str) -> dict:
-    """Validation has neither the long tail nor the coarse labels."""
+    """Write a split, and return its settings. Validation has neither the long tail nor the coarse labels."""
     count, classes, shares = SETS[name]
-    random, is_train = np.random.default_rng([list(SETS).index(name), split == "val"]), split == "train"
-    folder, images, boxes = folder / name / split, [], []
+    random = np.random.default_rng([list(SETS).index(name), split == "val"])
+    is_train = split == "train"
+    folder = folder / name / split
+    images, boxes = [], []
     folder.mkdir(parents=True, exist_ok=True)
     for image in range(count if is_train else VALIDATION_IMAGES):
         scene = draw_scene("grass", random, shares if is_train else None)
         scene.picture.save(folder / f"{image}.png")
         images.append({"id": image, "file_name": f"{image}.png", "width": SIDE, "height": SIDE})
-        for kind, xywh in (thing for thing in scene.things if thing[0] in classes):
+        for kind, xywh in scene.things:
+            if kind not in classes:
+                continue
             label = "fruit" if name == "tree" and is_train and random.random() < 0.5 else kind
             boxes.append({"id": len(boxes), "image_id": image, "category_id": classes.index(label), "bbox": xywh})
     categories = [{"id": position, "name": label} for position, label in enumerate(classes)]
@@ -76,8 +80,8 @@ def write_config(folder: Path) -> Path:
     return folder / "config.yaml"
 
 
-def precisions(config: Path, variant: str, seed: int) -> list[float]:
-    """The partitioned model's AP on each data set, and their mean."""
+def measure_aps(config: Path, variant: str, seed: int) -> list[float]:
+    """Train the partitioned model, and return its AP on each data set, and their mean."""
     import torch
 
     torch.set_num_threads(1)
@@ -85,18 +89,18 @@ def precisions(config: Path, variant: str, seed: int) -> list[float]:
     overrides = [f"output={output}", f"train.seed={seed}", *VARIANTS[variant]]
     run = Run(load_config(locate(config), overrides), OneProcess())
     evaluate(run, [partitioned_model(run, may_train=True)])
-    found = [own["AP"] for own in json.loads((output / "metrics.json").read_text())["partitioned"].values()]
+    found = [scores["AP"] for scores in json.loads((output / "metrics.json").read_text())["partitioned"].values()]
     return [*found, float(np.mean(found))]
 
 
 def compare(folder: Path) -> None:
     config = write_config(folder)
     with ProcessPoolExecutor(local_cpus()) as pool:
-        runs = [pool.submit(precisions, config, *case) for case in product(VARIANTS, range(SEEDS))]
-        table = 100 * np.reshape([own.result() for own in runs], (len(VARIANTS), SEEDS, -1))
+        runs = [pool.submit(measure_aps, config, *case) for case in product(VARIANTS, range(SEEDS))]
+        table = 100 * np.reshape([run.result() for run in runs], (len(VARIANTS), SEEDS, -1))
     print("| variant |", *(f"{name} |" for name in (*SETS, "mean")))
-    for variant, own in zip(VARIANTS, table, strict=True):
-        cells = zip(own.mean(axis=0), own.std(axis=0, ddof=1), strict=True)
+    for variant, by_seed in zip(VARIANTS, table, strict=True):
+        cells = zip(by_seed.mean(axis=0), by_seed.std(axis=0, ddof=1), strict=True)
         print(f"| {variant} |", *(f"{mean:.1f} ± {deviation:.1f} |" for mean, deviation in cells))
 
 

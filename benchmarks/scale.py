@@ -42,38 +42,40 @@ def timed(title: str):
 
 
 def driver(folder: Path) -> None:
-    """What a driver does with a training split before its first step. The thumbnails are generated."""
+    """Time what a driver does with a training split before its first step. The thumbnails are generated."""
     if not (folder / "boxes.json").exists():
         sys.exit("Run benchmarks.reading first.")
     config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
     with timed("reading"):
         (dataset,), _ = read_datasets({"set": config}, ReadOptions())
-    split, random = dataset.splits["train"], np.random.default_rng(0)
+    split = dataset.splits["train"]
+    random = np.random.default_rng(0)
     coarse = random.normal(0, 25, (len(split.images), 4, 4)).cumsum(axis=1).astype(np.float32) + 128
     thumbnails = coarse.clip(0, 255).astype(np.uint8).repeat(4, axis=1).repeat(4, axis=2).reshape(-1, 256)
-    split = replace(split, pictures=locate(folder), images=replace(split.images, thumbnail=thumbnails))
+    split = replace(split, image_folder=locate(folder), images=replace(split.images, thumbnail=thumbnails))
     splits = {("set", "train"): split, ("set", "val"): split.of_images(np.arange(VALIDATION_IMAGES))}
     with timed("looking for duplicates"):
         split = settle_duplicates(splits, "warn", {"set": {"val": Problems(split.source)}})["set", "train"]
     with timed("fingerprints"):
-        split.boxes_digest(), split.images_digest()
+        split.boxes_digest()
+        split.images_digest()
     with timed("sorting for the workers"):
-        own = TrainingSet.of(split, range(reading.CLASSES), class_aware=True)
+        training_set = TrainingSet.of(split, range(reading.CLASSES), class_aware=True)
     columns = [
-        *vars(own.annotations.boxes).values(),
-        *vars(own.annotations.images).values(),
-        own.first_box,
-        own.weights,
+        *vars(training_set.annotations.boxes).values(),
+        *vars(training_set.annotations.images).values(),
+        training_set.first_box,
+        training_set.weights,
     ]
     print(f"each node gets {sum(column.nbytes for column in columns) / 1e9:.2f} GB")
 
 
 def checkpoint(prefix: str) -> None:
-    recipe = TrainConfig(preset="full", schedule="8x", backbone="resnet50").recipe(on_gpu=True, images=1)
+    recipe = TrainConfig(preset="full", schedule="8x", backbone="resnet50").recipe(images=1)
     state = State(CascadeRCNN(recipe.architecture, CLASSES), recipe, 3)
     with timed("a checkpoint's stall"):
         tensors = state.tensors()
-    with timed(f"writing its {sum(own.nbytes for own in tensors.values()) / 1e6:.0f} MB, beside the training"):
+    with timed(f"writing its {sum(tensor.nbytes for tensor in tensors.values()) / 1e6:.0f} MB, beside the training"):
         Checkpoints(locate(prefix) / "checkpoints").save(1, tensors)
 
 

@@ -41,10 +41,12 @@ CASES = ((1, 8), (2, 8), (2, 4))  # processes, and images in a step
 
 
 def write_data(folder: Path) -> None:
-    random, images, boxes = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
+    images, boxes = [], []
     folder.mkdir(parents=True, exist_ok=True)
     for image in range(IMAGES):
-        scene, size = draw_scene("grass", random), SIZES[random.choice(len(SIZES), p=SHARES)]
+        scene = draw_scene("grass", random)
+        size = SIZES[random.choice(len(SIZES), p=SHARES)]
         scene.picture.resize(size).save(folder / f"{image}.jpg", quality=95)
         images.append({"id": image, "file_name": f"{image}.jpg", "width": size[0], "height": size[1]})
         for kind, xywh in scene.things:
@@ -58,11 +60,11 @@ def make_job(folder: str, batch: int, output: str) -> TrainingJob:
     """The `small` model, with the paper's optimiser, sizes and micro-batch."""
     steps = WARM_UP_STEPS + TIMED_IMAGES // batch
     settings = TrainConfig(preset="small", schedule="2x", steps=steps, batch=batch, micro_batch=2, learning_rate=1e-4)
-    recipe = replace(settings.recipe(on_gpu=False, images=IMAGES), sizes=6)
+    recipe = replace(settings.recipe(images=IMAGES), sizes=6)
     config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
     (dataset,), _ = read_datasets({"set": config}, ReadOptions())
-    own = TrainingSet.of(dataset.splits["train"], range(len(THINGS)), class_aware=False)
-    return TrainingJob(recipe, [own], len(THINGS), locate(output), loading=Loading(cache_bytes=10**9))
+    training_set = TrainingSet.of(dataset.splits["train"], range(len(THINGS)), class_aware=False)
+    return TrainingJob(recipe, [training_set], len(THINGS), locate(output), loading=Loading(cache_bytes=10**9))
 
 
 class ForDetectron2(torch.nn.Module):
@@ -75,16 +77,18 @@ class ForDetectron2(torch.nn.Module):
 
     def forward(self, records: list[dict]) -> dict:
         examples = [
-            Example(own["image"], own["instances"].gt_boxes.tensor, own["instances"].gt_classes, self.rules)
-            for own in records
+            Example(record["image"], record["instances"].gt_boxes.tensor, record["instances"].gt_classes, self.rules)
+            for record in records
         ]
         return dict(zip(LOSSES, self.model(examples)[0] / len(records), strict=True))
 
 
 def peer(job: TrainingJob, folder: str) -> SimpleTrainer:
-    """No loader processes: on these few cores, they would only add work."""
-    side, config = job.recipe.architecture.image_size, get_cfg()
-    config.SOLVER.BASE_LR, config.SOLVER.CLIP_GRADIENTS.ENABLED = job.recipe.learning_rate, True
+    """Build detectron2's trainer, without loader processes: on these few cores, they would only add work."""
+    side = job.recipe.architecture.image_size
+    config = get_cfg()
+    config.SOLVER.BASE_LR = job.recipe.learning_rate
+    config.SOLVER.CLIP_GRADIENTS.ENABLED = True
     sizes = np.linspace(0.8 * side, side, 6).round().astype(int).tolist()
     augmentations = [transforms.ResizeShortestEdge(sizes, side * 5 // 3, "choice"), transforms.RandomFlip()]
     mapper = DatasetMapper(is_train=True, augmentations=augmentations, image_format="RGB")
@@ -102,43 +106,44 @@ def work(rank: int, folder: str, source: str, processes: int, batch: int, scratc
     if processes > 1:
         distributed.init_process_group("gloo", f"file://{scratch}/meeting", rank=rank, world_size=processes)
     job = make_job(source, batch, scratch)
-    theirs, marks, waits = peer(job, folder), [], []
-    update, awaited = State.update, ExampleLoader._awaited
+    trainer = peer(job, folder)
+    marks = []  # when each of the two ended its turn
+    update = State.update
 
     def update_and_take_turns(*arguments):
         result = update(*arguments)
         marks.append(time.perf_counter())
         with EventStorage():
-            theirs.run_step()
+            trainer.run_step()
         if processes > 1:
             distributed.barrier()
         marks.append(time.perf_counter())
         return result
 
-    def timed_wait(*arguments):
-        start, example = time.perf_counter(), awaited(*arguments)
-        waits.append(time.perf_counter() - start)
-        return example
-
+    examples = ExampleLoader(job.sets, job.classes, job.recipe, job.loading)  # made here, to read its waits
     with (
         mock.patch.object(State, "update", update_and_take_turns),
-        mock.patch.object(ExampleLoader, "_awaited", timed_wait),
+        mock.patch("unidist.training.loop.ExampleLoader", return_value=examples),
     ):
         train(job, "cpu", lambda *_: None)
-    own, other = np.diff(marks[2 * WARM_UP_STEPS - 1 :]).reshape(-1, 2).sum(axis=0)
+    ours, theirs = np.diff(marks[2 * WARM_UP_STEPS - 1 :]).reshape(-1, 2).sum(axis=0)
     if rank == 0:
         print(
-            f"{processes} x {batch // processes} images from {source}: ours {TIMED_IMAGES / own:.2f}/s, waiting "
-            f"{sum(waits) / own:.1%}; detectron2 {TIMED_IMAGES / other:.2f}/s; ratio {other / own:.2f}",
+            f"{processes} x {batch // processes} images from {source}: ours {TIMED_IMAGES / ours:.2f}/s, waiting "
+            f"{examples.seconds_waited / ours:.1%}; detectron2 {TIMED_IMAGES / theirs:.2f}/s; "
+            f"ratio {theirs / ours:.2f}",
             flush=True,
         )
 
 
 def compare(folder: str, prefix: str | None = None) -> None:
     write_data(Path(folder))
-    for name in locate(folder).files() if prefix else ():
-        (locate(prefix) / name).write(Path(folder, name).read_bytes())
-    for source, processes, batch in [*((folder, *case) for case in CASES), *[(prefix, *CASES[1])] * bool(prefix)]:
+    cases = [(folder, *case) for case in CASES]
+    if prefix:
+        for name in locate(folder).files():
+            (locate(prefix) / name).write(Path(folder, name).read_bytes())
+        cases.append((prefix, *CASES[1]))
+    for source, processes, batch in cases:
         with tempfile.TemporaryDirectory() as scratch:
             multiprocessing.spawn(work, (folder, source, processes, batch, scratch), processes)
 

@@ -1,11 +1,10 @@
-"""All that lower packages know about running in parallel."""
+"""Mapping a function over items in parallel. It needs no Ray: `distributed` adds a `Map` that runs on actors."""
 
 import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -28,25 +27,8 @@ class Map(Protocol):
     ) -> Iterator[Result]: ...
 
 
-class Background(AbstractContextManager["Background"]):
-    """Does one thing at a time beside the caller, who gets its error on starting the next, or on leaving."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1)
-        self._running: Future[None] = self._thread.submit(lambda: None)
-
-    def start(self, action: Callable[[], None]) -> None:
-        self._running.result()
-        self._running = self._thread.submit(action)
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._thread.shutdown()
-        if kind is None:
-            self._running.result()
-
-
 def local_cpus() -> int:
-    """The cores that this process may use, which in a container can be far fewer than it sees."""
+    """Count the cores that this process may use, which in a container can be far fewer than it sees."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
@@ -58,7 +40,7 @@ def local_cpus() -> int:
 def map_in_threads(
     function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
 ) -> Generator[Result, None, None]:
-    """The `Map` that runs in this process. The kernels release the GIL, and what is around them does not."""
+    """Map in this process. Only the kernels release the GIL, so more than a few threads gain nothing."""
     with ThreadPoolExecutor(min(local_cpus(), MOST_THREADS)) as pool:
         yield from pool.map(partial(function, shared), items)  # If closed early, it cancels the rest.
 
@@ -92,10 +74,11 @@ def map_in_batches(
     items: Sequence[Item],
     title: str,
 ) -> list[Result]:
-    """Map quick items, showing progress. Batches outweigh a call's overhead, yet are many enough to share out."""
+    """Map a function that takes a batch of quick items, show the progress, and return a result for each item."""
+    size = min(1 + len(items) // 128, 64)  # large enough to outweigh a call's overhead, small enough to share out
     results: list[Result] = []
     with track(title, len(items)) as tracker:
-        for batch in mapper(function, shared, in_batches(items, min(1 + len(items) // 128, 64))):
+        for batch in mapper(function, shared, in_batches(items, size)):
             results += batch
             tracker.update(len(results))
     return results

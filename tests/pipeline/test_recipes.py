@@ -1,23 +1,16 @@
-"""Whole jobs with masks, hierarchies and starting points, and the paper's configs. Training runs in this process."""
+"""Whole jobs with masks, hierarchies and starting points. Training runs in this process."""
 
 import csv
 import json
-from dataclasses import replace
 
 import pytest
-import torch
 
 import unidist
-from tests.support import ROOT, class_members, read_config_datasets, write, write_shapes
-from unidist.config import load_config
+from tests.support import class_members, write, write_shapes
 from unidist.models.saved import load_model
 from unidist.storage import locate
-from unidist.training.examples import TrainingSet
-from unidist.training.loop import TrainingJob, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
-
-PAPER = sorted(file for file in (ROOT / "configs/paper").glob("*.yaml"))
 
 
 @pytest.fixture(scope="module")
@@ -113,26 +106,3 @@ def test_costs_on_masks_that_no_split_has_are_refused_before_training(cli, confi
     boxes_only = f"datasets.fine.val.annotations={config.parent}/coarse/val/boxes.json"
     outcome = cli("run", config, f"output={tmp_path}", boxes_only, boxes_only.replace("val", "train"), "parents=")
     assert ("no validation split has a mask" in outcome.err, "Training" in outcome.err) == (True, False)
-
-
-@pytest.fixture(scope="module")
-def stepped():
-    return set()
-
-
-@pytest.mark.parametrize("file", PAPER, ids=lambda file: file.stem)
-def test_the_papers_models_build_and_take_a_step(file, config, stepped, tmp_path):
-    recipe = load_config(locate(file), ["train.weights=pretrained"]).train.recipe(on_gpu=True, images=1)
-    assert (recipe.optimizer, recipe.batch, recipe.architecture.image_size) == ("sgd", 16, 800)
-    if (kind := (recipe.architecture, recipe.hierarchy_loss, recipe.ignore_unlabelled)) in stepped:
-        return
-    stepped.add(kind)
-    small = replace(recipe.architecture, image_size=96, regions=8)
-    recipe = replace(recipe, architecture=small, weights="none", steps=1, batch=1, learning_rate=10)
-    split = read_config_datasets(config)[0].splits["train"]
-    job = TrainingJob(recipe, [TrainingSet.of(split, [0, 1], class_aware=True, masks=small.masks)], 2, locate(tmp_path))
-
-    model = train(job, "cpu", lambda *_: None)
-
-    assert model.roi_heads.box_predictor[0].cls_score.bias.unique().numel() == 2
-    assert all(torch.isfinite(own).all() for own in model.parameters())

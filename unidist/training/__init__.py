@@ -3,6 +3,6 @@
 # What a training leaves in its folder, besides the model.
 LOSS_CURVE = "losses.csv"
 VALIDATION_CURVE = "validation.csv"
-EVENTS = "events.out.tfevents"
+EVENTS = "events.out.tfevents"  # how the names of TensorBoard's files begin
 BEST = "best"
 CHECKPOINTS = "checkpoints"

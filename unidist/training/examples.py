@@ -2,15 +2,12 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import torch
-from detectron2.structures import Boxes
 from torch import Tensor
 
 from unidist.console import log
@@ -22,13 +19,13 @@ from unidist.errors import InputError
 from unidist.models.cascade_rcnn.heads import IGNORED, NEGATIVE, POSITIVE
 from unidist.models.cascade_rcnn.model import Example
 from unidist.models.pixels import resized_masks, resized_pixels, resized_size
+from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
-from unidist.training.sampling import Sampler, image_weights
+from unidist.training.sampling import Draw, Sampler, image_weights
 
 _SMALLEST_SCALE = 0.8  # 640 of 800
 _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
-_READ_AHEAD = 16  # images
 _PADDED_TO = 32  # pixels
 
 
@@ -38,8 +35,8 @@ class TrainingSet:
 
     name: str
     annotations: Annotations  # boxes sorted by image, without crowds; masks, if wanted, as compressed run lengths
-    first_box: Indices
-    weights: Floats
+    first_box: Indices  # the boxes of image i are the rows from first_box[i] up to first_box[i + 1]
+    weights: Floats  # how often each image is drawn
     columns: Indices  # the model's class for each label
     ancestors: Sequence[Sequence[int]] = ()  # the model's classes above each label
     share: float = 1  # of the draws, against the other data sets
@@ -49,36 +46,46 @@ class TrainingSet:
     def of(
         cls, annotations: Annotations, columns: Sequence[int], *, class_aware: bool, masks: bool = False
     ) -> "TrainingSet":
-        boxes = replace(
-            annotations.boxes, mask=encode_given(annotations) if masks else pa.nulls(len(annotations.boxes))
-        )
+        """Prepare a training split. `columns` gives the model's class for each of its labels."""
+        boxes = annotations.boxes
+        boxes = replace(boxes, mask=encode_given(annotations) if masks else pa.nulls(len(boxes)))
         rows = np.flatnonzero(~boxes.crowd)
         if not len(rows):
             raise InputError(f"{annotations.source}: this training split has no boxes. Check the annotations.")
-        boxes, count = boxes.take(rows[np.argsort(boxes.image[rows], kind="stable")]), len(annotations.images)
-        weights = image_weights(boxes, count, class_aware=class_aware)
-        name, sorted_annotations = annotations.labels[0].dataset, replace(annotations, boxes=boxes, verified=None)
-        return cls(name, sorted_annotations, run_starts(boxes.image, count), weights, np.array(columns))
+        boxes = boxes.take(rows[np.argsort(boxes.image[rows], kind="stable")])
+        return cls(
+            name=annotations.labels[0].dataset,
+            annotations=replace(annotations, boxes=boxes, verified=None),
+            first_box=run_starts(boxes.image, len(annotations.images)),
+            weights=image_weights(boxes, len(annotations.images), class_aware=class_aware),
+            columns=np.array(columns),
+        )
 
     def rules(self, classes: int, recipe: Recipe) -> Tensor:
-        """(C + 1, C): what a region of each class, and last of the background, is for each class's classifier."""
+        """Return, as (C + 1, C), whether a region is `POSITIVE`, `NEGATIVE` or `IGNORED` for each classifier.
+
+        There is a row for the regions of each class, and a last one for background.
+        """
         rules = torch.full((classes + 1, classes), IGNORED if recipe.ignore_unlabelled else NEGATIVE, dtype=torch.int8)
         rules[:, self.columns.tolist()] = NEGATIVE
-        for own, above in zip(self.columns.tolist(), self.ancestors if recipe.hierarchy_loss else (), strict=False):
-            rules[list(above), own] = IGNORED  # An animal may well be a cat.
-            rules[own, list(above)] = POSITIVE
+        if recipe.hierarchy_loss:
+            for column, ancestors in zip(self.columns.tolist(), self.ancestors, strict=False):
+                rules[list(ancestors), column] = IGNORED  # An animal may well be a cat.
+                rules[column, list(ancestors)] = POSITIVE
         return rules.fill_diagonal_(POSITIVE)
 
 
 @dataclass(frozen=True)
 class Loading:
-    """Settings that change no weight."""
+    """The settings for reading images, none of which changes a weight."""
 
     cache_bytes: int = 0
     most_skipped: int = 100
 
 
 class ExampleLoader:
+    """Draws, reads and augments the image of any slot of any step."""
+
     def __init__(
         self,
         sets: Sequence[TrainingSet],
@@ -87,104 +94,112 @@ class ExampleLoader:
         loading: Loading = Loading(),
         device: str = "cpu",
     ) -> None:
-        self._sets, self._recipe, self._most_skipped = sets, recipe, loading.most_skipped
-        self._sampler = Sampler([own.weights for own in sets], [own.share for own in sets])
-        self._rules = [own.rules(classes, recipe).to(device) for own in sets]
+        self._sets, self._recipe = sets, recipe
+        self._most_skipped = loading.most_skipped
+        self._sampler = Sampler([dataset.weights for dataset in sets], [dataset.share for dataset in sets])
+        self._rules = [dataset.rules(classes, recipe).to(device) for dataset in sets]
         self._cache = ImageCache(loading.cache_bytes)
-        self.skipped: set[tuple[int, int]] = set()
+        self.skipped: set[Draw] = set()
         self.seconds_waited = 0.0
 
-    def at(self, step: int, slot: int) -> Example:
-        """An image that cannot be decoded gives way to the slot's next draw, so workers stay in step."""
+    def example(self, step: int, slot: int) -> Example:
+        """Load a slot's example. An image that cannot be decoded gives way to the slot's next draw."""
         random = self._random(step, slot)
         for _ in range(_DRAWS_PER_SLOT):
-            drawn = self._draw(step, slot, random)
+            draw = self._draw(step, slot, random)
             try:
-                return self._augmented(*drawn, random)
+                return self._augmented(draw, random)
             except UndecodableError as error:
-                last = error
-                if drawn not in self.skipped:
-                    self.skipped.add(drawn)
+                last_error = error
+                if draw not in self.skipped:
+                    self.skipped.add(draw)
                     log.warning("%s, and is skipped.", error)
                 if len(self.skipped) > self._most_skipped:
                     raise InputError(
                         f"{error}. That makes more than {self._most_skipped}. `unidist check` lists them: mend them, "
                         "or raise train.most_skipped."
                     ) from error
-        raise InputError(f"{last}, nor could the {_DRAWS_PER_SLOT - 1} drawn before it. Check the images.")
+        raise InputError(f"{last_error}, nor could the {_DRAWS_PER_SLOT - 1} drawn before it. Check the images.")
 
     def micro_batches(self, step: int) -> list[list[int]]:
-        """A step's slots, grouped by shape: a micro-batch is padded to its largest width and height."""
+        """Group a step's slots by shape, since a micro-batch is padded to its largest width and height."""
         slots = sorted(range(self._recipe.batch), key=lambda slot: self._shape(step, slot))
-        return [[slots[place] for place in places] for places in self._recipe.micro_batches]
+        return [slots[positions.start : positions.stop] for positions in self._recipe.micro_batches]
 
-    def stream(self, places: Iterable[tuple[int, int]]) -> Iterator[Example]:
-        """Yield the example of each (step, slot), loading ahead in threads."""
-        pending: deque[Future[Example]] = deque()
-        with ThreadPoolExecutor(4) as pool:
-            for place in places:
-                pending.append(pool.submit(self.at, *place))
-                if len(pending) > _READ_AHEAD:
-                    yield self._awaited(pending.popleft())
-            while pending:
-                yield self._awaited(pending.popleft())
+    def stream(self, slots: Iterable[tuple[int, int]]) -> Iterator[Example]:
+        """Yield the example of each (step, slot), loading ahead in threads. The waits add up in `seconds_waited`."""
+        asked = time.monotonic()
+        for example in read_ahead(lambda step_and_slot: self.example(*step_and_slot), slots):
+            self.seconds_waited += time.monotonic() - asked
+            yield example
+            asked = time.monotonic()
 
     def _random(self, step: int, slot: int) -> np.random.Generator:
         return np.random.default_rng([self._recipe.seed, step, slot])
 
-    def _draw(self, step: int, slot: int, random: np.random.Generator) -> tuple[int, int]:
-        """A wide and a tall image together would be a third padding. So in each run of `micro_batch` slots, the
-        others draw until they match the first, which leaves every image's chance as it was.
+    def _draw(self, step: int, slot: int, random: np.random.Generator) -> Draw:
+        """Draw an image that is tall or wide like the first in its run of `micro_batch` slots.
+
+        A wide and a tall image together would be a third padding. Every image's chance stays as it was.
         """
-        drawn, first = self._sampler.draw(random), slot - slot % self._recipe.micro_batch
-        if slot != first:
-            wanted = self._is_tall(self._sampler.draw(self._random(step, first)))
+        draw = self._sampler.draw(random)
+        first_slot = slot - slot % self._recipe.micro_batch
+        if slot != first_slot:
+            wants_tall = self._is_tall(self._sampler.draw(self._random(step, first_slot)))
             for _ in range(_DRAWS_TO_MATCH):
-                if self._is_tall(drawn) == wanted:
+                if self._is_tall(draw) == wants_tall:
                     break
-                drawn = self._sampler.draw(random)
-        return drawn
+                draw = self._sampler.draw(random)
+        return draw
 
-    def _size(self, drawn: tuple[int, int]) -> tuple[int, int]:
-        return self._sets[drawn[0]].annotations.images.size[drawn[1]].clip(min=1).tolist()
+    def _size(self, draw: Draw) -> tuple[int, int]:
+        return self._sets[draw.dataset].annotations.images.size[draw.image].clip(min=1).tolist()
 
-    def _is_tall(self, drawn: tuple[int, int]) -> bool:
-        width, height = self._size(drawn)
+    def _is_tall(self, draw: Draw) -> bool:
+        width, height = self._size(draw)
         return height > width
 
     def _shape(self, step: int, slot: int) -> tuple[bool, int]:
-        """Whether a slot's first draw is tall, and its padded area. No image is read for that."""
-        drawn = self._draw(step, slot, random := self._random(step, slot))
-        size = resized_size(self._size(drawn), self._recipe.architecture.image_size, self._share(random))
-        return self._is_tall(drawn), math.prod(math.ceil(side / _PADDED_TO) for side in size)
+        """Return whether a slot's first draw is tall, and its padded area, without reading the image."""
+        random = self._random(step, slot)
+        draw = self._draw(step, slot, random)
+        size = resized_size(self._size(draw), self._recipe.architecture.image_size, self._draw_scale(random))
+        return self._is_tall(draw), math.prod(math.ceil(side / _PADDED_TO) for side in size)
 
-    def _share(self, random: np.random.Generator) -> float:
+    def _draw_scale(self, random: np.random.Generator) -> float:
+        """Draw an image's short side, as a share of `image_size`."""
         sizes = self._recipe.sizes
         return random.choice(np.linspace(_SMALLEST_SCALE, 1, sizes)) if sizes else random.uniform(_SMALLEST_SCALE, 1)
 
-    def _awaited(self, future: Future[Example]) -> Example:
-        start, example = time.monotonic(), future.result()
-        self.seconds_waited += time.monotonic() - start
-        return example
+    def _augmented(self, draw: Draw, random: np.random.Generator) -> Example:
+        """Read the image, resize it, and perhaps flip it, along with its boxes and masks."""
+        dataset, row = self._sets[draw.dataset], draw.image
+        annotations = dataset.annotations
+        file, size = annotations.image_file(row)
+        image = decode_image(self._cache.read(file, int(annotations.images.bytes[row])), file, size)
+        pixels, scale = resized_pixels(image, self._recipe.architecture.image_size, self._draw_scale(random))
+        _, height, width = pixels.shape
 
-    def _augmented(self, dataset: int, image: int, random: np.random.Generator) -> Example:
-        own = self._sets[dataset]
-        annotations, rows = own.annotations, slice(own.first_box[image], own.first_box[image + 1])
-        file, size = annotations.image_file(image)
-        picture = decode_image(self._cache.read(file, int(annotations.images.bytes[image])), file, size)
-        pixels, scale = resized_pixels(picture, self._recipe.architecture.image_size, self._share(random))
-        corners = torch.tensor(annotations.boxes.xywh[rows], dtype=torch.float32) * scale
+        box_rows = slice(dataset.first_box[row], dataset.first_box[row + 1])
+        classes = torch.from_numpy(dataset.columns[annotations.boxes.label[box_rows]])
+        corners = torch.tensor(annotations.boxes.xywh[box_rows], dtype=torch.float32) * scale
         corners[:, 2:] += corners[:, :2]
-        texts = annotations.boxes.mask[rows].to_pylist()
-        masks = resized_masks(texts, size, pixels) if any(texts) else None
+        run_lengths = annotations.boxes.mask[box_rows].to_pylist()
+        masks = resized_masks(run_lengths, size, pixels) if any(run_lengths) else None
         if random.random() < 0.5:
-            pixels, masks = pixels.flip(2), None if masks is None else masks.flip(2)
-            corners[:, [0, 2]] = pixels.shape[2] - corners[:, [2, 0]]
-        boxes = Boxes(corners)
-        boxes.clip(pixels.shape[1:])
-        visible = boxes.nonempty()
-        classes = torch.from_numpy(own.columns[annotations.boxes.label[rows]])[visible]
-        masks = None if masks is None else masks[visible]
+            pixels = pixels.flip(2)
+            corners[:, [0, 2]] = width - corners[:, [2, 0]]
+            masks = None if masks is None else masks.flip(2)
+
+        corners[:, 0::2].clamp_(0, width)
+        corners[:, 1::2].clamp_(0, height)
+        visible = (corners[:, 2:] > corners[:, :2]).all(dim=1)
         return Example(
-            pixels.contiguous(), boxes.tensor[visible], classes, self._rules[dataset], masks, dataset, str(file)
+            pixels=pixels.contiguous(),
+            corners=corners[visible],
+            classes=classes[visible],
+            rules=self._rules[draw.dataset],
+            masks=None if masks is None else masks[visible],
+            dataset=draw.dataset,
+            name=str(file),
         )

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -19,27 +19,29 @@ from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN, Example
 from unidist.models.cascade_rcnn.rows import with_new_rows
 from unidist.models.cascade_rcnn.weights import load_starting_weights
 from unidist.models.saved import load_model, save_model
-from unidist.parallel import Background
 from unidist.storage import Location
-from unidist.training import BEST, CHECKPOINTS, EVENTS, LOSS_CURVE, VALIDATION_CURVE
+from unidist.training import BEST, CHECKPOINTS, LOSS_CURVE, VALIDATION_CURVE
 from unidist.training.checkpoints import Checkpoints
-from unidist.training.curves import events_bytes, losses_bytes, validation_bytes
+from unidist.training.curves import losses_bytes, validation_bytes, write_events
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.recipe import Recipe
 from unidist.training.state import State
 from unidist.training.validation import validate
 
 RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
+_STEPS_IN_SHOWN_LOSS = 20
 
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """All that a worker needs in order to train."""
+
     recipe: Recipe
     sets: list[TrainingSet]
     classes: int
     folder: Location  # receives the checkpoints, the curves and the models
     start: Location | None = None  # a saved model to go on from
-    weights: Location | None = None  # or someone else's, for whatever fits
+    weights: Location | None = None  # or a file of other weights, of which all that fits is loaded
     rows_only: bool = False  # train a new classifier on `start`, and nothing else
     checkpoint_seconds: float = 120
     validate_every: int = 0  # steps
@@ -48,6 +50,13 @@ class TrainingJob:
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / CHECKPOINTS)
+
+    @property
+    def dataset_names(self) -> list[str]:
+        return [dataset.name for dataset in self.sets]
+
+    def validates_after(self, steps: int) -> bool:
+        return self.validate_every > 0 and (steps % self.validate_every == 0 or steps == self.recipe.steps)
 
 
 def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> CascadeRCNN:
@@ -62,43 +71,48 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
         network = DistributedDataParallel(
             model, broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
         )
-    steps, examples = range(first_step, recipe.steps), ExampleLoader(job.sets, job.classes, recipe, job.loading, device)
-    own_batches = recipe.micro_batches[rank::ranks]
+    steps = range(first_step, recipe.steps)
+    examples = ExampleLoader(job.sets, job.classes, recipe, job.loading, device)
     stream = examples.stream(
         (step, slot) for step in steps for slots in examples.micro_batches(step)[rank::ranks] for slot in slots
     )
 
     started = last_checkpoint = time.monotonic()
-    with Background() as background:
+    saving: Future[None] | None = None
+    with ThreadPoolExecutor(1) as background:
         for step in steps:
             try:
-                if not state.update(step, _accumulate_gradients(network, state, stream, own_batches, job, step, ranks)):
+                if not state.update(step, _accumulate_gradients(network, state, stream, job, step, rank, ranks)):
                     raise FloatingPointError
-            except FloatingPointError as error:  # detectron2 raises it too, of proposals
-                names = ", ".join(examples.at(step, slot).name for slot in range(recipe.batch))
+            except FloatingPointError as error:  # detectron2 raises it too, for proposals that are not finite
+                names = ", ".join(examples.example(step, slot).name for slot in range(recipe.batch))
                 raise TrainingError(
                     f"Training diverged at step {step + 1}, on {names}. The last checkpoint stands. "
                     "Check those images' boxes, or lower `train.learning_rate`."
                 ) from error
             done = step + 1
-            validates = job.validate_every and (done % job.validate_every == 0 or done == recipe.steps)
-            is_best = bool(validates) and _validate(model, state, job, done, rank, ranks)
-            if rank == 0:
-                if is_best:
-                    save_model(model, job.folder / BEST)
-                if is_best or time.monotonic() - last_checkpoint >= job.checkpoint_seconds:
-                    background.start(partial(_save_checkpoint, job, done, state.tensors()))
-                    last_checkpoint = time.monotonic()
-                report(done, f"loss {state.curve[max(done - 20, 0) : done, : len(LOSSES)].sum(dim=1).mean():.3f}")
+            is_best = job.validates_after(done) and _validate(model, state, job, done, rank, ranks)
+            if rank != 0:
+                continue
+            if is_best:
+                save_model(model, job.folder / BEST)
+            if is_best or time.monotonic() - last_checkpoint >= job.checkpoint_seconds:
+                if saving:
+                    saving.result()  # One is written at a time, and its failure ends the training.
+                saving = background.submit(_save_checkpoint, job, done, state.tensors())
+                last_checkpoint = time.monotonic()
+            recent_losses = state.curve[:done][-_STEPS_IN_SHOWN_LOSS:, : len(LOSSES)]
+            report(done, f"loss {recent_losses.sum(dim=1).mean():.3f}")
+    if saving:
+        saving.result()
 
     if examples.skipped:
         log.warning("Worker %d skipped %d images that cannot be decoded.", rank, len(examples.skipped))
     if rank == 0:
-        log.info(
-            "Waiting for images took %.1f%% of the time.", 100 * examples.seconds_waited / (time.monotonic() - started)
-        )
+        waited = examples.seconds_waited / (time.monotonic() - started)
+        log.info("Waiting for images took %.1f%% of the time.", 100 * waited)
         save_model(model, job.folder)
-        (job.folder / LOSS_CURVE).write(losses_bytes(state.curve.numpy(), [own.name for own in job.sets]))
+        (job.folder / LOSS_CURVE).write(losses_bytes(state.curve.numpy(), job.dataset_names))
         _write_curves(job, state.curve, state.validation)
     return model
 
@@ -108,52 +122,50 @@ def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Cascad
     found = [job.checkpoints.newest() if rank == 0 else None]
     if ranks > 1:  # One rank chooses, so all start from the same step.
         distributed.broadcast_object_list(found)
-    recipe, (checkpoint,) = job.recipe, found
+    finished, checkpoint = found[0] or (0, None)
+    recipe = job.recipe
     torch.manual_seed(recipe.seed)
     if job.start:
         model = load_model(job.start)
-        model = with_new_rows(model, job.classes) if job.rows_only else model
+        if job.rows_only:
+            model = with_new_rows(model, job.classes)
     else:
-        model = CascadeRCNN(
-            recipe.architecture, job.classes, pretrained=recipe.weights == "pretrained" and not checkpoint
-        )
+        pretrained = recipe.weights == "pretrained" and not checkpoint
+        model = CascadeRCNN(recipe.architecture, job.classes, pretrained=pretrained)
         if job.weights and not checkpoint:
-            account = load_starting_weights(model, job.weights)
+            summary = load_starting_weights(model, job.weights)
             if rank == 0:
-                log.info("%s", account)
+                log.info("%s", summary)
     state = State(model.to(device).train(), recipe, len(job.sets))
-    if checkpoint is None:
-        return model, state, 0
-    state.restore(checkpoint[1])
-    if rank == 0:
-        log.info("Resuming after step %d.", checkpoint[0])
-    return model, state, checkpoint[0]
+    if checkpoint:
+        state.restore(checkpoint)
+        if rank == 0:
+            log.info("Resuming after step %d.", finished)
+    return model, state, finished
 
 
 def _accumulate_gradients(
-    network: nn.Module,
-    state: State,
-    stream: Iterator[Example],
-    own_batches: list[range],
-    job: TrainingJob,
-    step: int,
-    ranks: int,
+    network: nn.Module, state: State, stream: Iterator[Example], job: TrainingJob, step: int, rank: int, ranks: int
 ) -> Tensor:
     """Leave the gradient of the whole step's mean loss on every rank, and return the step's row of the curve."""
-    recipe, device = job.recipe, next(network.parameters()).device
-    total, by_dataset = torch.zeros(len(LOSSES), device=device), torch.zeros(len(job.sets), 3, device=device)
-    for slots in own_batches:
+    recipe = job.recipe
+    device = next(network.parameters()).device
+    total = torch.zeros(len(LOSSES), device=device)
+    by_dataset = torch.zeros(len(job.sets), 3, device=device)  # images, class loss, box loss
+    micro_batches = recipe.micro_batches[rank::ranks]
+    for slots in micro_batches:
         batch = list(islice(stream, len(slots)))
         torch.manual_seed(int(np.random.SeedSequence([recipe.seed, step, slots.start, 1]).generate_state(1)[0]))
-        is_last = slots is own_batches[-1]
+        is_last = slots is micro_batches[-1]
         with network.no_sync() if isinstance(network, DistributedDataParallel) and not is_last else nullcontext():
             with torch.autocast(device.type, getattr(torch, recipe.precision), enabled=recipe.precision != "float32"):
                 losses, by_image = network(batch)
             losses = losses / recipe.batch
             state.scaler.scale(losses.sum() * ranks).backward()  # DDP takes the mean over ranks
         total += losses.detach()
-        for example, own in zip(batch, by_image, strict=True):
-            by_dataset[example.dataset] += nn.functional.pad(own, (1, 0), value=1)
+        for example, image_losses in zip(batch, by_image, strict=True):
+            by_dataset[example.dataset, 0] += 1
+            by_dataset[example.dataset, 1:] += image_losses
     record = torch.cat([total, by_dataset.ravel()])
     if ranks > 1:
         distributed.all_reduce(record)
@@ -161,16 +173,16 @@ def _accumulate_gradients(
 
 
 def _validate(model: CascadeRCNN, state: State, job: TrainingJob, done: int, rank: int, ranks: int) -> bool:
-    """Return whether the mean AP is the best so far."""
-    scores = [
-        np.nan if own.validation is None else validate(model, own.validation, own.columns.tolist(), rank, ranks)
-        for own in job.sets
-    ]
-    state.validation = torch.cat([state.validation, torch.tensor([[done, *scores]], dtype=torch.float64)])
-    if np.isnan(scores).all():
+    """Add each data set's AP to the state, and return whether their mean is the best so far."""
+    aps = [np.nan] * len(job.sets)
+    for index, dataset in enumerate(job.sets):
+        if dataset.validation is not None:
+            aps[index] = validate(model, dataset.validation, dataset.columns.tolist(), rank, ranks)
+    state.validation = torch.cat([state.validation, torch.tensor([[done, *aps]], dtype=torch.float64)])
+    if np.isnan(aps).all():
         return False
     if rank == 0:
-        figures = (f"{own.name} {score:.3f}" for own, score in zip(job.sets, scores, strict=True) if score >= 0)
+        figures = [f"{name} {ap:.3f}" for name, ap in zip(job.dataset_names, aps, strict=True) if not np.isnan(ap)]
         log.info("Validation AP after step %d: %s.", done, ", ".join(figures))
     return int(state.validation[:, 1:].nanmean(dim=1).argmax()) == len(state.validation) - 1
 
@@ -181,7 +193,6 @@ def _save_checkpoint(job: TrainingJob, done: int, tensors: dict[str, Tensor]) ->
 
 
 def _write_curves(job: TrainingJob, curve: Tensor, validation: Tensor) -> None:
-    names = [own.name for own in job.sets]
-    (job.folder / EVENTS).write(events_bytes(curve.numpy(), validation.numpy(), names, job.recipe))
+    write_events(job.folder, curve.numpy(), validation.numpy(), job.dataset_names, job.recipe)
     if len(validation):
-        (job.folder / VALIDATION_CURVE).write(validation_bytes(validation.numpy(), names))
+        (job.folder / VALIDATION_CURVE).write(validation_bytes(validation.numpy(), job.dataset_names))

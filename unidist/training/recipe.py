@@ -1,4 +1,4 @@
-"""All that decides a model's weights, but for the data. It needs no torch."""
+"""Everything that decides a model's weights, except the data. It needs no torch."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,16 @@ from unidist.models.architecture import Architecture
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
+# The paper's schedules: the steps at which the rate drops tenfold, and then the last step.
+SCHEDULES = {"2x": (120_000, 160_000, 180_000), "6x": (480_000, 500_000, 540_000), "8x": (660_000, 700_000, 720_000)}
+_WARM_UP_STEPS = 4000
+_FIRST_SHARE = 0.00025  # of the rate, where the warm-up begins
+
 
 @dataclass(frozen=True)
 class Recipe:
     architecture: Architecture
-    weights: str  # "pretrained", "random", or the checksum of a file
+    weights: str  # "pretrained", "random", "start", or the checksum of a file
     steps: int
     batch: int
     micro_batch: int
@@ -21,7 +26,7 @@ class Recipe:
     optimizer: Literal["adamw", "sgd"] = "adamw"
     schedule: str = "cosine"
     precision: Precision = "float32"
-    sizes: int | None = None  # that the short side is drawn from; None for any in its range
+    sizes: int | None = None  # how many lengths the short side is drawn from; None for any in its range
     hierarchy_loss: bool = True
     ignore_unlabelled: bool = True
 
@@ -31,7 +36,7 @@ class Recipe:
         return [range(self.batch)[start : start + self.micro_batch] for start in range(0, self.batch, self.micro_batch)]
 
     def rate_at(self, step: int) -> float:
-        """A named schedule keeps its shape at any number of steps."""
+        """Return a step's learning rate. A schedule keeps its shape at any number of steps."""
         if self.schedule == "cosine":
             warm_up = min(1.0, (step + 1) / min(self.steps / 10, 1000))
             return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
@@ -39,8 +44,3 @@ class Recipe:
         warmed = min(1.0, step / min(self.steps / 10, _WARM_UP_STEPS))
         dropped = sum(step * end >= drop * self.steps for drop in drops)
         return self.learning_rate * (_FIRST_SHARE * (1 - warmed) + warmed) / 10**dropped
-
-
-# The steps at which the rate drops tenfold, and the last.
-SCHEDULES = {"2x": (120_000, 160_000, 180_000), "6x": (480_000, 500_000, 540_000), "8x": (660_000, 700_000, 720_000)}
-_WARM_UP_STEPS, _FIRST_SHARE = 4000, 0.00025

@@ -1,14 +1,20 @@
 """Which image fills a slot of a training batch. It depends on the generator alone, so training can resume."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from unidist.data.table import Boxes, Floats
 
 
+class Draw(NamedTuple):
+    dataset: int  # its position
+    image: int  # its row
+
+
 def image_weights(boxes: Boxes, image_count: int, *, class_aware: bool) -> Floats:
-    """Each image's weight within its data set; 0 for an image without boxes.
+    """Return each image's weight within its data set, which is 0 for an image without boxes.
 
     With `class_aware` it is the sum, over the image's classes, of 1 / (number of images with that class).
     """
@@ -23,10 +29,9 @@ class Sampler:
 
     def __init__(self, weights: Sequence[Floats], shares: Sequence[float]) -> None:
         self._shares = None if len(set(shares)) == 1 else np.divide(shares, sum(shares))
-        self._cumulative = [np.cumsum(own) for own in weights]
+        self._cumulative = [np.cumsum(of_dataset) for of_dataset in weights]
 
-    def draw(self, random: np.random.Generator) -> tuple[int, int]:
-        """Return a data set's position and an image's row."""
+    def draw(self, random: np.random.Generator) -> Draw:
         dataset = int(random.choice(len(self._cumulative), p=self._shares))
         cumulative = self._cumulative[dataset]
-        return dataset, int(np.searchsorted(cumulative, random.random() * cumulative[-1], side="right"))
+        return Draw(dataset, int(np.searchsorted(cumulative, random.random() * cumulative[-1], side="right")))

@@ -73,8 +73,6 @@ _PRESETS = {
     "small": _Preset(_SMALL, "pretrained", 2, 1, learning_rate=6e-4, epochs=2, step_limits=(900, 5000)),
     "full": _Preset(_FULL, "pretrained", 16, 2, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
 }
-
-
 _SGD_RATE_PER_IMAGE = 0.01 / 16
 
 
@@ -84,7 +82,8 @@ def _weights(value: object, info: ValidationInfo) -> str | Location:
 
 class TrainConfig(Settings):
     preset: Literal["auto", "tiny", "small", "full"] = "auto"
-    """The model's size, and the default of every setting left out. `auto` is `full` on GPUs, else `small`."""
+    """The model's size, and the default of every setting left out. `auto` is `full` on GPUs and `small` otherwise,
+    chosen when an output first trains and recorded there, so that other machines work on the same run."""
     backbone: str | None = None
     """The name of a timm model, or detectron2/R50, R101 or R152."""
     weights: Annotated[str | Location, PlainValidator(_weights), PlainSerializer(str)] | None = None
@@ -137,18 +136,25 @@ class TrainConfig(Settings):
         return self.weights if isinstance(self.weights, Location) and self.start is None else None
 
     def recipe(self, *, images: int, on_gpu: bool = False) -> Recipe:
-        """Fill in what is left out, for this hardware and this number of training images."""
-        preset = _PRESETS[("full" if on_gpu else "small") if self.preset == "auto" else self.preset]
-        weights = (
-            "start"
-            if self.start
-            else checksum(self.weights_file.read())
-            if self.weights_file
-            else str(self.weights or preset.weights)
-        )
-        optimizer = self.optimizer or ("adamw" if self.schedule == "cosine" else "sgd")
+        """Fill in what is left out, for this number of training images. Only `preset: auto` asks for `on_gpu`."""
+        for_hardware = "full" if on_gpu else "small"
+        preset = _PRESETS[for_hardware if self.preset == "auto" else self.preset]
+        if self.start:
+            weights = "start"
+        elif self.weights_file:
+            weights = checksum(self.weights_file.read())
+        else:
+            weights = str(self.weights or preset.weights)
         batch = self.batch or preset.batch
-        fewest, most = preset.step_limits if self.schedule == "cosine" else (SCHEDULES[self.schedule][-1],) * 2
+        # By default a batch always splits, so that two workers can share it.
+        micro_batch = self.micro_batch or min(preset.micro_batch, max(batch // 2, 1))
+        if self.schedule == "cosine":
+            fewest, most = preset.step_limits
+            usual_steps = min(max(preset.epochs * images // batch, fewest), most)
+        else:
+            usual_steps = SCHEDULES[self.schedule][-1]
+        optimizer = self.optimizer or ("adamw" if self.schedule == "cosine" else "sgd")
+        usual_rate = _SGD_RATE_PER_IMAGE * batch if optimizer == "sgd" else preset.learning_rate
         return Recipe(
             architecture=replace(
                 preset.architecture,
@@ -158,12 +164,10 @@ class TrainConfig(Settings):
                 image_size=self.image_size or preset.architecture.image_size,
             ),
             weights=weights,
-            steps=self.steps or min(max(preset.epochs * images // batch, fewest), most),
+            steps=self.steps or usual_steps,
             batch=batch,
-            # By default a batch always splits, so that two workers can share it.
-            micro_batch=min(self.micro_batch or min(preset.micro_batch, max(batch // 2, 1)), batch),
-            learning_rate=self.learning_rate
-            or (_SGD_RATE_PER_IMAGE * batch if optimizer == "sgd" else preset.learning_rate),
+            micro_batch=min(micro_batch, batch),
+            learning_rate=self.learning_rate or usual_rate,
             seed=self.seed,
             optimizer=optimizer,
             schedule=self.schedule,

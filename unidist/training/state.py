@@ -11,29 +11,25 @@ _SGD_DECAY, _MOMENTUM, _LARGEST_VALUE = 1e-4, 0.9, 1.0
 
 
 class State:
+    """The model, its optimiser and gradient scaler, and the curves so far."""
+
     def __init__(self, model: CascadeRCNN, recipe: Recipe, datasets: int) -> None:
         self._model, self._recipe = model, recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "sgd":
-            self._optimizer = torch.optim.SGD(self._parameters, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
-            for own in self._parameters:  # The fused step cannot start some later than others, or skip the first.
-                self._optimizer.state[own]["momentum_buffer"] = torch.zeros_like(own)
-        else:
-            weights, biases = ([own for own in self._parameters if (own.ndim > 1) == many] for many in (True, False))
-            groups = [{"params": weights, "weight_decay": _ADAMW_DECAY}, {"params": biases, "weight_decay": 0.0}]
-            self._optimizer = torch.optim.AdamW(groups, fused=True)
+        self._optimizer = _sgd(self._parameters) if recipe.optimizer == "sgd" else _adamw(self._parameters)
         self.scaler = torch.GradScaler(model.mean.device.type, enabled=recipe.precision == "float16")
         # For each step: the `LOSSES`; then for each data set its images, and their summed class and box losses.
         self.curve = torch.zeros(recipe.steps, len(LOSSES) + 3 * datasets)
         self.validation = torch.zeros(0, 1 + datasets, dtype=torch.float64)  # the step, and each data set's AP
 
     def update(self, step: int, record: Tensor) -> bool:
-        """Apply the gradients. If the loss is not finite, change nothing, and return False."""
+        """Apply the gradients, and add `record` to the curve. If either is not finite, only return False."""
         self.scaler.unscale_(self._optimizer)
-        norm = nn.utils.get_total_norm([own.grad for own in self._parameters if own.grad is not None], foreach=True)
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
         # In float16 a gradient may overflow: the scaler then skips the step, and scales less, while it can.
-        if not (record.sum() + (0 if self.scaler.get_scale() > 1 else norm)).isfinite():
+        must_be_finite = record.sum() if self.scaler.get_scale() > 1 else record.sum() + norm
+        if not must_be_finite.isfinite():
             return False
         if self._recipe.optimizer == "sgd":
             nn.utils.clip_grad_value_(self._parameters, _LARGEST_VALUE, foreach=True)
@@ -48,7 +44,7 @@ class State:
         return True
 
     def tensors(self) -> dict[str, Tensor]:
-        """A copy, which further steps leave alone."""
+        """Return a copy of the state on the CPU, which further steps leave alone."""
         tensors = {f"model/{name}": tensor for name, tensor in self._model.state_dict().items()}
         for index, moments in self._optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
@@ -57,7 +53,9 @@ class State:
         return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        weights, scaler, optimizer = {}, {}, self._optimizer.state_dict()
+        """Go back to what `tensors` returned."""
+        weights, scaler = {}, {}
+        optimizer = self._optimizer.state_dict()
         for key, tensor in tensors.items():
             match key.split("/"):
                 case ["model", name]:
@@ -71,3 +69,17 @@ class State:
         self.scaler.load_state_dict(scaler)
         self.curve.copy_(tensors["curve"])
         self.validation = tensors["validation"].clone()
+
+
+def _sgd(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    optimizer = torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
+    for parameter in parameters:  # The fused step cannot start some later than others, or skip the first.
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _adamw(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    weights = [parameter for parameter in parameters if parameter.ndim > 1]
+    biases = [parameter for parameter in parameters if parameter.ndim <= 1]
+    groups = [{"params": weights, "weight_decay": _ADAMW_DECAY}, {"params": biases, "weight_decay": 0.0}]
+    return torch.optim.AdamW(groups, fused=True)

@@ -4,12 +4,11 @@ All ranks take an equal share of a bounded number of images, so none waits long 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from torch import distributed
 
-from unidist.data.table import Annotations, Detections
+from unidist.data.table import Annotations, Arrays, Detections
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.prediction import outputs
 from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
@@ -18,6 +17,7 @@ MOST_IMAGES = 200  # of a data set
 
 
 def sample_of(split: Annotations) -> Annotations:
+    """Choose the images to validate on: always the same ones."""
     count = len(split.images)
     return split.of_images(np.sort(np.random.default_rng(0).permutation(count)[:MOST_IMAGES]))
 
@@ -27,12 +27,11 @@ def validate(model: CascadeRCNN, split: Annotations, columns: Sequence[int], ran
     from unidist.scoring.scores import score
 
     shard = [(row, *split.image_file(row)) for row in range(rank, len(split.images), ranks)]
-    parts: list[Any] = [
-        Detect(list(columns), SCORED_FLOOR, SCORED_PER_IMAGE)(outputs(model.eval(), shard)) if shard else None
-    ]
+    detect = Detect(list(columns), SCORED_FLOOR, SCORED_PER_IMAGE)
+    found = detect(outputs(model.eval(), shard)) if shard else None
     model.train()
+    by_rank: list[Arrays | None] = [found] * ranks
     if ranks > 1:
-        own, parts = parts[0], [None] * ranks
-        distributed.all_gather_object(parts, own)
-    precision = score(split, Detections.concatenate([Detections(**part) for part in parts if part]))["AP"]
-    return np.nan if precision is None else precision
+        distributed.all_gather_object(by_rank, found)
+    ap = score(split, Detections.concatenate([Detections(**part) for part in by_rank if part]))["AP"]
+    return np.nan if ap is None else ap

@@ -34,14 +34,14 @@ def run(job):
 def test_ancestors_are_positive_and_descendants_ignored_even_across_data_sets(make_job):
     # Our labels are the classes 0 (animal), 1 (cat) and 2 (car). Another set has 3 (thing), over cars, and 4.
     job = make_job()
-    own = replace(job.sets[0], columns=np.array([0, 1, 2]), ancestors=[[], [0], [3]])
-    animal, cat, car, *_, background = own.rules(5, job.recipe).tolist()
+    dataset = replace(job.sets[0], columns=np.array([0, 1, 2]), ancestors=[[], [0], [3]])
+    animal, cat, car, *_, background = dataset.rules(5, job.recipe).tolist()
     assert animal == [1, -1, 0, -1, -1]
     assert cat == [1, 1, 0, -1, -1]
     assert car == [0, 0, 1, 1, -1]
     assert background == [0, 0, 0, -1, -1]
 
-    plain = own.rules(5, replace(job.recipe, hierarchy_loss=False, ignore_unlabelled=False))
+    plain = dataset.rules(5, replace(job.recipe, hierarchy_loss=False, ignore_unlabelled=False))
     assert torch.equal(plain, torch.eye(6, 5, dtype=torch.int8))
 
 
@@ -51,7 +51,7 @@ def test_ancestors_are_positive_and_descendants_ignored_even_across_data_sets(ma
     [("2x", 180_000, [120_000, 160_000]), ("6x", 540_000, [480_000, 500_000]), ("8x", 720_000, [660_000, 700_000])],
 )
 def test_the_papers_schedules_equal_detectron2s(schedule, steps, drops):
-    recipe = TrainConfig(preset="full", schedule=schedule).recipe(on_gpu=True, images=1)
+    recipe = TrainConfig(preset="full", schedule=schedule).recipe(images=1)
     peer = WarmupMultiStepLR(torch.optim.SGD([torch.zeros(1)], 0.01), drops, 0.1, 0.00025, 4000)
     assert (recipe.steps, recipe.optimizer, recipe.batch) == (steps, "sgd", 16)
     for peer.last_epoch in (0, 1, 2000, 3999, 4000, drops[0] - 1, drops[0], drops[1] - 1, drops[1], steps - 1):
@@ -71,11 +71,11 @@ def test_sgd_clips_each_gradient_by_value(make_job):
 
 
 def test_the_papers_augmentation_has_six_sizes(make_job):
-    job = make_job(sizes=TrainConfig(preset="full").recipe(on_gpu=True, images=1).sizes)
+    job = make_job(sizes=TrainConfig(preset="full").recipe(images=1).sizes)
     examples = ExampleLoader(
         job.sets, 11, replace(job.recipe, architecture=replace(job.recipe.architecture, image_size=800))
     )
-    assert {examples.at(0, slot).pixels.shape[1] for slot in range(60)} == {640, 672, 704, 736, 768, 800}
+    assert {examples.example(0, slot).pixels.shape[1] for slot in range(60)} == {640, 672, 704, 736, 768, 800}
 
 
 def test_the_long_side_is_limited_as_in_detectron2():
@@ -86,20 +86,17 @@ def test_the_long_side_is_limited_as_in_detectron2():
 
 def test_micro_batches_hold_images_of_one_shape(make_job):
     job = make_job(batch=8)
-    wide, tall = (
-        replace(
-            own,
-            annotations=replace(
-                own.annotations, images=replace(own.annotations.images, size=[size] * np.ones((12, 1), int))
-            ),
-        )
-        for own, size in zip(job.sets, [(200, 100), (100, 200)], strict=False)
-    )
+
+    def resized(dataset, size):
+        images = replace(dataset.annotations.images, size=np.tile(size, (12, 1)))
+        return replace(dataset, annotations=replace(dataset.annotations, images=images))
+
+    wide, tall = resized(job.sets[0], (200, 100)), resized(job.sets[1], (100, 200))
     examples = ExampleLoader([replace(wide, share=3), tall], 11, job.recipe)
     for step in range(5):
         batches = examples.micro_batches(step)
-        assert sorted(slot for own in batches for slot in own) == list(range(8))
-        assert all(len({examples.at(step, slot).dataset for slot in own}) == 1 for own in batches)
+        assert sorted(slot for batch in batches for slot in batch) == list(range(8))
+        assert all(len({examples.example(step, slot).dataset for slot in batch}) == 1 for batch in batches)
     seconds = [examples._draw(step, 1, examples._random(step, 1))[0] for step in range(2000)]
     assert np.mean(seconds) == pytest.approx(0.25, abs=0.03)
 
@@ -128,14 +125,14 @@ def test_each_data_sets_losses_are_logged_under_its_name(make_job):
     job = make_job(batch=3, micro_batch=2)
     rows, examples = run(job), ExampleLoader(job.sets, 11, job.recipe)
     for step, row in enumerate(rows):
-        folders = [examples.at(step, slot).name for slot in range(3)]
-        images = {name: sum(f"/{name}/" in own for own in folders) for name in ("orchard", "market", "shed")}
+        files = [examples.example(step, slot).name for slot in range(3)]
+        images = {name: sum(f"/{name}/" in file for file in files) for name in ("orchard", "market", "shed")}
         assert {name for name in images if row[f"{name}/class"]} == {name for name in images if images[name]}
         mean = sum(float(row[f"{name}/box"] or 0) * count for name, count in images.items()) / 3
         assert mean == pytest.approx(float(row["box"]), rel=1e-3)
 
     events = EventAccumulator(str(job.folder)).Reload()
-    assert [own.value for own in events.Scalars("loss/box")] == pytest.approx(
+    assert [point.value for point in events.Scalars("loss/box")] == pytest.approx(
         [float(row["box"]) for row in rows], rel=1e-3
     )
 
@@ -176,14 +173,14 @@ def masked(make_job, tmp_path):
 
 def test_masks_follow_the_image_through_augmentation(masked):
     examples = ExampleLoader(masked.sets[:1], 11, masked.recipe)
-    for example in (examples.at(0, slot) for slot in range(20)):
+    for example in (examples.example(0, slot) for slot in range(20)):
         red, green, _ = example.pixels.float()
         assert all((red > 2 * green)[mask].float().mean() > 0.7 for mask in example.masks)
 
 
 def test_only_objects_with_masks_teach_the_mask_head(masked):
     model, examples = CascadeRCNN(masked.recipe.architecture, 11), ExampleLoader(masked.sets, 11, masked.recipe)
-    drawn = {own.dataset: own for own in (examples.at(0, slot) for slot in range(8))}
+    drawn = {example.dataset: example for example in (examples.example(0, slot) for slot in range(8))}
     for batch, teaches in (([drawn[1]], False), ([drawn[1], drawn[0]], True)):
         losses, _ = model(batch)
         losses.sum().backward()

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from unidist.errors import InputError, MissingFileError, TrainingError
+from unidist.errors import InputError, MissingFileError, TrainingError, UnidistError
 from unidist.storage import locate
 from unidist.training.examples import ExampleLoader, Loading
 from unidist.training.loop import train
@@ -48,9 +48,9 @@ def results(job):
 
 def test_an_example_depends_on_seed_step_and_slot_alone(make_job):
     job = make_job()
-    places = [(step, slot) for step in range(5) for slot in range(4)]
-    streamed = list(ExampleLoader(job.sets, 11, job.recipe).stream(places))
-    backwards = [ExampleLoader(job.sets, 11, job.recipe).at(*place) for place in reversed(places)]
+    slots = [(step, slot) for step in range(5) for slot in range(4)]
+    streamed = list(ExampleLoader(job.sets, 11, job.recipe).stream(slots))
+    backwards = [ExampleLoader(job.sets, 11, job.recipe).example(*slot) for slot in reversed(slots)]
     assert all(torch.equal(one.pixels, two.pixels) for one, two in zip(streamed, reversed(backwards), strict=True))
     assert len({example.pixels.numpy().tobytes() for example in streamed}) > 15
 
@@ -58,7 +58,7 @@ def test_an_example_depends_on_seed_step_and_slot_alone(make_job):
 def test_boxes_follow_the_image_through_augmentation(make_job):
     job = make_job()
     for slot in range(30):
-        example = ExampleLoader(job.sets[:1], 11, job.recipe).at(0, slot)
+        example = ExampleLoader(job.sets[:1], 11, job.recipe).example(0, slot)
         for left, top, right, bottom in example.corners[example.classes == 0].round().int().tolist():
             red, green, _ = example.pixels[:, top:bottom, left:right].float()
             assert (red > 2 * green).float().mean() > 0.55  # an apple fills most of its box
@@ -90,7 +90,7 @@ def test_two_workers_on_different_data_sets_keep_equal_weights(make_job, tmp_pat
     # Three micro-batches: one worker accumulates two of them, the other has one.
     job, alone = (replace(make_job(name, batch=3, micro_batch=1, steps=2), validate_every=2) for name in ("two", "one"))
     examples = ExampleLoader(job.sets, 11, job.recipe)
-    drawn = [[examples.at(step, slot).rules[-1] == 0 for slot in range(3)] for step in range(2)]
+    drawn = [[examples.example(step, slot).rules[-1] == 0 for slot in range(3)] for step in range(2)]
     assert any(not ((first | third) & second).any() for first, second, third in drawn)
 
     (tmp_path / "job").write_bytes(pickle.dumps(job))
@@ -99,7 +99,7 @@ def test_two_workers_on_different_data_sets_keep_equal_weights(make_job, tmp_pat
     assert [rank.wait(120) for rank in ranks] == [0, 0]
     torch.testing.assert_close(load_file(tmp_path / "rank0"), load_file(tmp_path / "rank1"), rtol=0, atol=0)
     # Adam's moments hold the gradients' scale, which its updates would hide.
-    two, one = (own.checkpoints.newest()[1] for own in (job, alone))
+    two, one = job.checkpoints.newest()[1], alone.checkpoints.newest()[1]
     for name in (name for name in two if name.endswith(("exp_avg", "curve"))):
         assert (two[name] - one[name]).norm() <= 0.02 * one[name].norm(), name
     torch.testing.assert_close(two["validation"], one["validation"], rtol=0, atol=1e-3)
@@ -107,24 +107,36 @@ def test_two_workers_on_different_data_sets_keep_equal_weights(make_job, tmp_pat
 
 def test_only_an_undecodable_image_is_skipped(make_job, tmp_path, caplog):
     job = make_job()
-    own = job.sets[0]
-    shutil.copytree(str(own.annotations.image_folder), tmp_path / "images")
-    first_two = np.where(np.arange(len(own.weights)) < 2, 1.0, 0.0)
-    own = replace(own, annotations=replace(own.annotations, pictures=locate(tmp_path / "images")), weights=first_two)
-    examples = ExampleLoader([own], 11, job.recipe)
-    broken, whole = (own.annotations.image_file(image)[0] for image in range(2))
+    dataset = job.sets[0]
+    shutil.copytree(str(dataset.annotations.image_folder), tmp_path / "images")
+    first_two = np.where(np.arange(len(dataset.weights)) < 2, 1.0, 0.0)
+    dataset = replace(
+        dataset, annotations=replace(dataset.annotations, image_folder=locate(tmp_path / "images")), weights=first_two
+    )
+    examples = ExampleLoader([dataset], 11, job.recipe)
+    broken, whole = (dataset.annotations.image_file(image)[0] for image in range(2))
 
     broken.write(broken.read(300))
-    assert {len(examples.at(0, slot).classes) for slot in range(10)} == {own.first_box[2] - own.first_box[1]}
+    assert {len(examples.example(0, slot).classes) for slot in range(10)} == {
+        dataset.first_box[2] - dataset.first_box[1]
+    }
     assert caplog.text.count(f"{broken}: the image cannot be decoded") == 1
     whole.write(b"")
     with pytest.raises(InputError, match="That makes more than 1"):
-        ExampleLoader([own], 11, job.recipe, Loading(most_skipped=1)).at(0, 0)
+        ExampleLoader([dataset], 11, job.recipe, Loading(most_skipped=1)).example(0, 0)
     with pytest.raises(InputError, match="nor could the 19 drawn before it"):
-        examples.at(0, 0)
+        examples.example(0, 0)
     whole.delete()
     with pytest.raises(MissingFileError):
-        examples.at(0, 0)
+        examples.example(0, 0)
+
+
+def test_a_checkpoint_that_cannot_be_written_ends_the_training(make_job):
+    job = make_job()
+    (job.checkpoints.folder / "step-0000001.safetensors" / "in the way").write(b"")
+    with pytest.raises(UnidistError, match="step-0000001"):
+        run(job)
+    assert not (job.folder / "weights.safetensors").is_file()
 
 
 def test_divergence_stops_training_and_leaves_a_finite_checkpoint(make_job):

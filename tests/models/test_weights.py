@@ -18,7 +18,7 @@ from unidist.training.settings import TrainConfig
 
 
 def detector(preset, backbone, classes=81):
-    architecture = TrainConfig(preset=preset).recipe(on_gpu=False, images=1).architecture
+    architecture = TrainConfig(preset=preset).recipe(images=1).architecture
     return CascadeRCNN(replace(architecture, backbone=backbone), classes)
 
 
@@ -31,7 +31,7 @@ def zoo_model():
 
 
 def test_a_model_zoo_checkpoint_gives_its_features_and_an_account_of_the_rest(zoo_model, tmp_path):
-    arrays = {name: own.numpy() for name, own in zoo_model.state_dict().items()}
+    arrays = {name: tensor.numpy() for name, tensor in zoo_model.state_dict().items()}
     file = write(tmp_path / "model_final.pkl", pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
     model, pixels = detector("full", "detectron2/R50"), torch.randint(256, (3, 64, 64), dtype=torch.uint8)
 
@@ -48,11 +48,11 @@ def test_a_model_zoo_checkpoint_gives_its_features_and_an_account_of_the_rest(zo
 
 def test_the_zoos_imagenet_backbone_has_caffe2s_names(zoo_model, tmp_path):
     blobs, branches = {}, {"shortcut": "branch1", "conv1": "branch2a", "conv2": "branch2b", "conv3": "branch2c"}
-    for name, own in zoo_model.backbone.bottom_up.state_dict().items():
+    for name, tensor in zoo_model.backbone.bottom_up.state_dict().items():
         *place, last = name.replace(".norm.", ".bn_").split(".")
         layer = "conv1" if place[0] == "stem" else f"{place[0]}_{place[1]}_{branches[place[2]]}"
         if suffix := {"weight": "w", "bn_weight": "bn_s", "bn_bias": "bn_b"}.get(last):
-            blobs[f"{'res_' * (layer == 'conv1' and suffix != 'w')}{layer}_{suffix}"] = own.numpy() + 1
+            blobs[f"{'res_' * (layer == 'conv1' and suffix != 'w')}{layer}_{suffix}"] = tensor.numpy() + 1
     model = detector("small", "detectron2/R50")
 
     load_starting_weights(model, locate(write(tmp_path / "R-50.pkl", pickle.dumps(blobs, protocol=2))))
@@ -94,7 +94,8 @@ def test_detectron2s_resnet_needs_a_file():
 def test_weights_that_only_look_right_are_refused(tmp_path):
     model = detector("small", "resnet18")
     save_file(
-        {name: own for name, own in model.state_dict().items() if "running" not in name}, tmp_path / "w.safetensors"
+        {name: tensor for name, tensor in model.state_dict().items() if "running" not in name},
+        tmp_path / "w.safetensors",
     )
     with pytest.raises(InputError, match="no batch norm statistics"):
         load_starting_weights(model, locate(tmp_path / "w.safetensors"))

@@ -27,7 +27,7 @@ def make_job(small_demo, tmp_path):
     ]
 
     def make(name="model", **settings):
-        recipe = replace(TrainConfig(preset="tiny", steps=4).recipe(on_gpu=False, images=1), **settings)
+        recipe = replace(TrainConfig(preset="tiny", steps=4).recipe(images=1), **settings)
         return TrainingJob(recipe, sets, 11, locate(tmp_path / name), checkpoint_seconds=0)
 
     return make

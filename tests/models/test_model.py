@@ -28,7 +28,7 @@ def model(make_job):
 @pytest.fixture
 def examples(make_job):
     job = make_job()
-    return [ExampleLoader(job.sets, 11, job.recipe).at(0, slot) for slot in range(8)]
+    return [ExampleLoader(job.sets, 11, job.recipe).example(0, slot) for slot in range(8)]
 
 
 def test_classification_loss_by_hand():
@@ -58,7 +58,7 @@ def test_an_image_gives_no_loss_to_classes_that_its_data_set_does_not_label(mode
     first = examples[0]
     other = next(example for example in examples if not torch.equal(example.rules, first.rules))
     for batch in ([first], [first, other]):
-        labelled = torch.stack([own.rules[-1] == 0 for own in batch]).any(dim=0)
+        labelled = torch.stack([example.rules[-1] == 0 for example in batch]).any(dim=0)
         model.zero_grad()
         model(batch)[0].sum().backward()
         for predictor in model.roi_heads.box_predictor:
@@ -88,7 +88,7 @@ def test_detections_equal_torchvisions_nms():
 
 @pytest.mark.parametrize("preset", ["small", "full"])
 def test_a_backbone_with_batch_norm_keeps_its_statistics_and_first_stage(examples, preset):
-    architecture = TrainConfig(preset=preset).recipe(on_gpu=False, images=1).architecture
+    architecture = TrainConfig(preset=preset).recipe(images=1).architecture
     model = CascadeRCNN(replace(architecture, regions=8), 11).train()
     body = model.backbone.bottom_up.body
     model(examples[:1])[0].sum().backward()
