@@ -17,7 +17,9 @@ from unidist.pipeline.costs import source_of
 from unidist.pipeline.run import reading
 from unidist.storage import locate
 
-TAU, LIMIT, RESAMPLES = 0.2, 2000, 100
+TAU = 0.2
+LIMIT = 2000
+RESAMPLES = 100
 
 
 def work(scorer, mapper, pairs_kept=None):
@@ -30,7 +32,8 @@ def work(scorer, mapper, pairs_kept=None):
 
 def timed(function, *arguments):
     start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    result = function(*arguments)
+    return result, time.perf_counter() - start
 
 
 def compare_actors(config: Path) -> None:

@@ -19,7 +19,8 @@ from unidist.pipeline.run import started
 from unidist.storage import locate
 
 CONFIG = Path(__file__).parents[1] / "configs/cells.yaml"
-SETS, UNSEEN = ("bccd", "pbc", "raabin"), "bcdd"
+SETS = ("bccd", "pbc", "raabin")
+UNSEEN = "bcdd"
 STEPS_EACH = 300  # The config's partitioned model has 900.
 FEWEST_BOXES = 20
 
@@ -31,17 +32,19 @@ def run(output: Path, *overrides: str) -> dict:
 
 
 def partitioned_alone(output: Path, root: str) -> dict:
-    """A run shows only its last model to unseen data sets."""
+    """Evaluate the partitioned model by itself, since a run scores only its last model on unseen data sets."""
     with started(load_config(locate(CONFIG), [root, f"output={output}"]), "evaluate") as job:
         evaluate(job, [partitioned_model(job)])
     return json.loads((output / "metrics.json").read_text())
 
 
 def print_row(title: str, metrics: dict, model: str) -> None:
-    """AP50 on the test splits."""
+    """Print each test split's mean AP50, over the classes with enough boxes, as a row of a table."""
     scores = metrics["test"][model] | metrics["test"]["unseen"]
-    classes = (scores[name]["classes"].values() for name in (*SETS, UNSEEN))
-    means = (np.mean([own["AP50"] for own in each if own["boxes"] >= FEWEST_BOXES]) for each in classes)
+    means = []
+    for name in (*SETS, UNSEEN):
+        classes = scores[name]["classes"].values()
+        means.append(np.mean([entry["AP50"] for entry in classes if entry["boxes"] >= FEWEST_BOXES]))
     print(f"| {title} |", *(f"{mean:.3f} |" for mean in means), flush=True)
 
 

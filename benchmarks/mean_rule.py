@@ -5,6 +5,7 @@ on which the members of the object's class agree, and twice as many that one mem
 """
 
 import time
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -21,27 +22,29 @@ from unidist.parallel import map_in_threads
 from unidist.scoring.truth import index_truth
 from unidist.storage import locate
 
-BOXES_PER_OBJECT, STAGES, PROPOSALS = 10, 3, 1000
+BOXES_PER_OBJECT = 10
+STAGES = 3
+PROPOSALS = 1000
 
 
 def truth_of(objects, kinds, labels, count):
-    own = np.flatnonzero(np.isin(objects.kind, kinds))
-    no, unnamed = np.zeros(len(own), bool), pa.nulls(len(own))
+    rows = np.flatnonzero(np.isin(objects.kind, kinds))
     boxes = Boxes(
-        objects.image[own],
-        label_ids(kinds, objects.kind[own]) - 1,
-        objects.xywh[own],
-        no,
-        no,
-        unnamed,
-        unnamed,
-        np.full(len(own), np.nan),
+        image=objects.image[rows],
+        label=label_ids(kinds, objects.kind[rows]) - 1,
+        xywh=objects.xywh[rows],
+        crowd=np.zeros(len(rows), bool),
+        ignore=np.zeros(len(rows), bool),
+        id=pa.nulls(len(rows)),
+        mask=pa.nulls(len(rows)),
+        area=np.full(len(rows), np.nan),
     )
     images = Images.of(pa.array(range(count)), pa.nulls(count), np.zeros((count, 2)))
     return index_truth(Annotations(locate("."), labels, images, boxes))
 
 
 def component_arrays(objects, kind, members, images, random):
+    """Draw the boxes and logits that are kept for one kind, which `members` data sets label."""
     rows = np.repeat(np.flatnonzero(objects.kind == kind), BOXES_PER_OBJECT)
     mistakes = 2 * len(rows)
     agreed = random.normal(0, 1.5, (len(rows), 1, 1)) + random.normal(0, 0.5, (len(rows), STAGES, members))
@@ -58,11 +61,13 @@ def time_mean_rule(world: World) -> None:
     kind_of = np.concatenate(list(world.kinds.values()))
     groups = (tuple(np.flatnonzero(kind_of == kind).tolist()) for kind in np.unique(kind_of))
     components = sorted(group for group in groups if len(group) > 1)
-    truths, detectors, stored, boxes = {}, {}, 0, 0
+    truths, detectors = {}, {}
+    stored = boxes = 0
     for dataset, images in world.images.items():
-        objects, arrays = draw_objects(world, dataset, random), {}
-        own = tuple(label for label in labels if label.dataset == dataset)
-        truths[dataset] = truth_of(objects, world.kinds[dataset], own, images)
+        objects = draw_objects(world, dataset, random)
+        arrays = {}
+        dataset_labels = tuple(label for label in labels if label.dataset == dataset)
+        truths[dataset] = truth_of(objects, world.kinds[dataset], dataset_labels, images)
         for number, members in enumerate(components):
             if kind_of[members[0]] in world.kinds[dataset]:
                 drawn = component_arrays(objects, kind_of[members[0]], len(members), images, random)
@@ -72,13 +77,14 @@ def time_mean_rule(world: World) -> None:
         detectors[dataset] = Mean.of([arrays], components, 0.05)
 
     scorer = MergeScorer(labels, truths, detectors)
-    pairs = [(first, second) for members in components for first in members for second in members if first < second]
+    pairs = [pair for members in components for pair in combinations(members, 2)]
     MapCost(scorer, map_in_threads)(pairs[:1])  # compiles
     start = time.perf_counter()
     tried = search(labels, pairs, MapCost(scorer, map_in_threads), 2000)
-    seconds, images = time.perf_counter() - start, sum(world.images.values())
+    seconds = time.perf_counter() - start
+    images = sum(world.images.values())
     classes = learn_label_space(labels, candidates(tried, 0.2), 0.1, "none").classes
-    found = {frozenset((member.dataset, int(member.id)) for member in own.members) for own in classes}
+    found = {frozenset((member.dataset, int(member.id)) for member in unified.members) for unified in classes}
     print(f"{len(tried.costs)} groups costed in {seconds:.1f} s; {len(found & world.classes)} planted classes found")
     print(f"stored: {stored / 1e6:.0f} MB; for each image {boxes / images:.0f} boxes and {stored / images:.0f} bytes")
     print(f"all logits would be {PROPOSALS * STAGES * len(labels) * 4 / 1e6:.1f} MB for each image")

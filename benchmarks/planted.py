@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 SIDE = 640
-OBJECTS_PER_IMAGE, UNLABELLED_PER_IMAGE = 8.6, 2
+OBJECTS_PER_IMAGE = 8.6
+UNLABELLED_PER_IMAGE = 2
 DETECTIONS_PER_IMAGE = 33.4  # from each detector
 
 
@@ -41,13 +42,14 @@ def paper_world(scale: float = 1) -> World:
         "oid": (everywhere, coco_oid, objects_oid, oid),
     }
     random = np.random.default_rng(0)
-    kinds = {name: random.permutation(np.concatenate(own)) for name, own in parts.items()}
+    kinds = {name: random.permutation(np.concatenate(pieces)) for name, pieces in parts.items()}
     return World(kinds, {name: round(scale * n) for name, n in zip(parts, (5000, 30_000, 35_000), strict=True)})
 
 
 def crowded_world(datasets: int = 12, classes: int = 30, images: int = 500) -> World:
     """Data sets that all label the same kinds."""
-    random, names = np.random.default_rng(0), [f"set{index}" for index in range(datasets)]
+    random = np.random.default_rng(0)
+    names = [f"set{index}" for index in range(datasets)]
     return World({name: random.permutation(classes) for name in names}, dict.fromkeys(names, images))
 
 
@@ -59,6 +61,7 @@ class Objects:
 
 
 def long_tail(kinds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Draw `count` kinds by Zipf's law: the first is the commonest."""
     weights = 1 / np.arange(1, len(kinds) + 1)
     return random.choice(kinds, count, p=weights / weights.sum())
 
@@ -69,26 +72,29 @@ def random_boxes(count: int, random: np.random.Generator) -> np.ndarray:
 
 
 def near(xywh: np.ndarray, spread: float, random: np.random.Generator) -> np.ndarray:
+    """Jitter boxes by `spread` times their size."""
     return np.abs(xywh + random.normal(0, spread, xywh.shape) * np.tile(xywh[:, 2:], 2))
 
 
 def draw_objects(world: World, dataset: str, random: np.random.Generator) -> Objects:
-    images, own = world.images[dataset], world.kinds[dataset]
-    others = np.setdiff1d(np.concatenate(list(world.kinds.values())), own)
-    kind = long_tail(own, round(OBJECTS_PER_IMAGE * images), random)
+    images = world.images[dataset]
+    labelled = world.kinds[dataset]
+    others = np.setdiff1d(np.concatenate(list(world.kinds.values())), labelled)
+    kind = long_tail(labelled, round(OBJECTS_PER_IMAGE * images), random)
     if len(others):
         kind = np.concatenate([kind, random.choice(others, UNLABELLED_PER_IMAGE * images)])
     return Objects(random.integers(images, size=len(kind)), kind, random_boxes(len(kind), random))
 
 
 def label_ids(kinds: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the category id of each wanted kind, in a data set that labels `kinds`."""
     order = np.argsort(kinds)
     return order[np.searchsorted(kinds[order], wanted)] + 1
 
 
 def truth_file(objects: Objects, kinds: np.ndarray, images: int) -> dict:
-    own = np.isin(objects.kind, kinds)
-    columns = (objects.image[own] + 1, label_ids(kinds, objects.kind[own]), objects.xywh[own].round(2))
+    labelled = np.isin(objects.kind, kinds)
+    columns = (objects.image[labelled] + 1, label_ids(kinds, objects.kind[labelled]), objects.xywh[labelled].round(2))
     return {
         "info": {},
         "categories": [{"id": label, "name": f"label {label}"} for label in range(1, len(kinds) + 1)],
@@ -116,8 +122,8 @@ def result_file(objects: Objects, kinds: np.ndarray, images: int, random: np.ran
     order = np.lexsort((-score, image))
     columns = (image + 1, label_ids(kinds, kind), xywh.round(2), score.round(6))
     return [
-        {"image_id": i, "category_id": k, "bbox": box, "score": own}
-        for i, k, box, own in zip(*(column[order].tolist() for column in columns), strict=True)
+        {"image_id": i, "category_id": k, "bbox": box, "score": confidence}
+        for i, k, box, confidence in zip(*(column[order].tolist() for column in columns), strict=True)
     ]
 
 
@@ -126,7 +132,8 @@ def write_world(world: World, folder: Path) -> Path:
     config = folder / "config.yaml"
     if not config.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        random, datasets = np.random.default_rng(1), {}
+        random = np.random.default_rng(1)
+        datasets = {}
         for dataset, images in world.images.items():
             objects = draw_objects(world, dataset, random)
             (folder / f"{dataset}.json").write_text(json.dumps(truth_file(objects, world.kinds[dataset], images)))

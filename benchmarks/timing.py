@@ -25,6 +25,7 @@ class Usage:
 
 
 def measure(*command: object, **environment: str) -> Usage:
+    """Run a command, and return what it used. If it fails, exit with its output."""
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
@@ -37,4 +38,8 @@ def measure(*command: object, **environment: str) -> Usage:
 
 
 def median(usages: list[Usage]) -> Usage:
-    return Usage(*map(statistics.median, zip(*(vars(usage).values() for usage in usages), strict=True)))
+    return Usage(
+        statistics.median(usage.seconds for usage in usages),
+        statistics.median(usage.cpu_seconds for usage in usages),
+        statistics.median(usage.gigabytes for usage in usages),
+    )

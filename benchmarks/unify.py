@@ -44,10 +44,9 @@ def fresh_unify(config: Path, *overrides: str, **environment: str) -> Usage:
 
 def verdict(world: World, output: str) -> str:
     space = json.loads((Path(output) / "label_space.json").read_text())
-    found = {frozenset((member["dataset"], member["id"]) for member in own["members"]) for own in space["classes"]}
-    tried = len(
-        json.loads(max(Path(output).glob("stages/costs/*/costs.json"), key=os.path.getmtime).read_text())["costs"]
-    )
+    found = {frozenset((member["dataset"], member["id"]) for member in entry["members"]) for entry in space["classes"]}
+    newest = max(Path(output).glob("stages/costs/*/costs.json"), key=os.path.getmtime)
+    tried = len(json.loads(newest.read_text())["costs"])
     return (
         f"{len(found)} classes, {len(found & world.classes)} of the {len(world.classes)} planted; "
         f"{tried} groups costed; exhaustive: {space['exhaustive']}"
@@ -63,7 +62,7 @@ def paper(folder: Path) -> None:
             (fresh_unify(config, NUMBA_CACHE_DIR=cache), measure(sys.executable, "-c", YARDSTICK, config))
             for _ in range(REPEATS)
         ]
-    ours, theirs = (median(list(own)) for own in zip(*runs, strict=True))
+    ours, theirs = (median(list(usages)) for usages in zip(*runs, strict=True))
     print(f"unify: {ours}\nhotcoco: {theirs}\nratio: {ours.seconds / theirs.seconds:.2f}")
     print(f"numba's compilation, once: {cold.seconds - ours.seconds:.1f} s more")
     for _ in range(2):  # The first compiles the bootstrap's kernel.

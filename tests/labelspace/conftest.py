@@ -41,14 +41,14 @@ class Farm:
         Every head finds the objects of its kinds, and nothing else.
         """
         random = np.random.default_rng(0)
-        kinds = sorted({kind for labels in sets.values() for own in labels.values() for kind in own})
+        kinds = sorted({kind for labels in sets.values() for covered in labels.values() for kind in covered})
 
         def boxes(labels, dataset):
             return [
                 (image, category, (20 * kinds.index(kind), 0, 10, 10))
                 for image in range(1, images + 1)
-                for category, own in enumerate(labels.values(), start=1)
-                for kind in own
+                for category, covered in enumerate(labels.values(), start=1)
+                for kind in covered
                 if kind in (present or {}).get(dataset, kinds)
             ]
 
@@ -69,7 +69,9 @@ class Farm:
         outcome = self.cli("unify", self.config, *overrides)
         assert outcome.code == 0, outcome.err
         self.warnings = outcome.err
-        return sorted(" ".join(sorted(own)) for own in class_members(self.output / "label_space.json") if len(own) > 1)
+        return sorted(
+            " ".join(sorted(members)) for members in class_members(self.output / "label_space.json") if len(members) > 1
+        )
 
     def refusal(self, *overrides):
         outcome = self.cli("unify", self.config, *overrides)

@@ -24,7 +24,7 @@ def test_forbidden_labels_do_not_meet_through_a_third(pets):
 
 def test_a_class_is_named_through_any_member_and_takes_the_name_from_others(pets):
     pets.unify("unify.names={'b:2': dog}")
-    assert [own["name"] for own in json.loads((pets.output / "label_space.json").read_text())["classes"]] == [
+    assert [unified["name"] for unified in json.loads((pets.output / "label_space.json").read_text())["classes"]] == [
         *("dog", "hound", "fox"),
     ]
 
@@ -84,7 +84,7 @@ def test_explain_names_the_better_merge_and_the_label_without_boxes(farm, cli):
 def test_explain_names_a_cost_beyond_tau(farm, cli):
     _, results = farm.plant({"a": {"cat": "c"}, "b": {"kitty": "c"}})
     for head, name in ("ab", "ba"):  # Away from home, each head makes five confident mistakes: AP 30/35.
-        mistakes = [own | {"bbox": [99, 99, 9, 9], "score": 1} for own in results[head, name][:5]]
+        mistakes = [result | {"bbox": [99, 99, 9, 9], "score": 1} for result in results[head, name][:5]]
         write(farm.folder / f"{head}_on_{name}.json", mistakes + results[head, name])
     assert "costs 0.2857: more than tau, 0.2" in cli("explain", farm.config, "a:cat", "b:kitty").out
 
@@ -105,5 +105,5 @@ def test_a_parent_is_told_from_its_children(farm, present):
 
 def test_a_head_that_fires_faintly_on_everything_is_no_parent(farm):
     _, results = farm.plant({"a": {"cat": "c"}, "b": {"dog": "d"}})
-    write(farm.folder / "a_on_b.json", results["a", "b"] + [own | {"score": 0.1} for own in results["b", "b"]])
+    write(farm.folder / "a_on_b.json", results["a", "b"] + [result | {"score": 0.1} for result in results["b", "b"]])
     assert (farm.unify(), farm.table("relations.csv")) == ([], [])

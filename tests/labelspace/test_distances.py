@@ -13,13 +13,13 @@ VECTORS = (
 @pytest.mark.parametrize("seed", range(5))
 def test_distortion_is_equation_5(seed):
     logits = np.random.default_rng(seed).normal(-5, 1.5, (40, 3, 5)).astype(np.float32)
-    outputs = [Output(image, np.zeros((20, 4), np.float32), own) for image, own in enumerate(np.split(logits, 2))]
+    outputs = [Output(image, np.zeros((20, 4), np.float32), part) for image, part in enumerate(np.split(logits, 2))]
     gathered = LogitProducts(0.05)(outputs)
     objects = logits[(1 / (1 + np.exp(-logits)) > 0.05).any(axis=(1, 2))].astype(float)
     assert 0 < len(objects) < 40
     groups = [(0, 3), (1, 2, 4), (0, 1, 2, 3, 4)]
     members = [objects[..., group] for group in groups]
-    expected = [((own - own.mean(axis=2, keepdims=True)) ** 2).sum(axis=2).mean() / 2 for own in members]
+    expected = [((group - group.mean(axis=2, keepdims=True)) ** 2).sum(axis=2).mean() / 2 for group in members]
     assert distortion_cost(gathered["products"] / gathered["count"])(groups) == pytest.approx(expected)
 
 

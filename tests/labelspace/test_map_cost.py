@@ -23,8 +23,8 @@ def random_sets(seed):
         boxes, common = random_scene(random, classes=2, images=4)
         truths[name] = coco(["x", "y", "z"], boxes, images=4)
         for head in SETS:
-            own = [result | {"score": result["score"] * random.choice([1, 0.8])} for result in common]
-            results[head, name] = own[random.integers(3) :] + random_results(random, boxes, 3, 4)[:5]
+            rescored = [result | {"score": result["score"] * random.choice([1, 0.8])} for result in common]
+            results[head, name] = rescored[random.integers(3) :] + random_results(random, boxes, 3, 4)[:5]
     if seed % 2:
         results["a", "b"] = []
     return truths, results
@@ -43,13 +43,13 @@ def oracle_costs(truths, results, tau):
 
     def ap(group, label):
         if (group, label) not in known:
-            pooled = [own for head, k in group for own in results[head, label[0]] if own["category_id"] == k]
+            pooled = [record for head, k in group for record in results[head, label[0]] if record["category_id"] == k]
             known[group, label] = oracles.ap50(truths[label[0]], oracles.nms(pooled), label[1])
         return known[group, label]
 
     def convinces(head, label):
-        own = ap((label,), label)
-        return ap((head,), label) > max(own - tau, own / 2, 0.05) and not np.isnan(own)
+        own_ap = ap((label,), label)
+        return ap((head,), label) > max(own_ap - tau, own_ap / 2, 0.05) and not np.isnan(own_ap)
 
     costs = {}
     for group in (*itertools.combinations(LABELS, 2), *itertools.combinations(LABELS, 3)):
@@ -94,18 +94,18 @@ def test_survival_is_that_of_really_copying_the_images(farm, seed):
                 enumerate(np.repeat([1, 2, 3, 4], image_counts(3 * position, 4, 6)[:, resample]).tolist(), start=1)
             )
             boxes = [
-                (new, own["category_id"], own["bbox"], own["iscrowd"])
+                (new, record["category_id"], record["bbox"], record["iscrowd"])
                 for new, old in drawn
-                for own in truths[name]["annotations"]
-                if own["image_id"] == old
+                for record in truths[name]["annotations"]
+                if record["image_id"] == old
             ]
             copied_truths[name] = coco(["x", "y", "z"], boxes, images=4)
             for head in SETS:
                 copied_results[head, name] = [
-                    own | {"image_id": new}
+                    record | {"image_id": new}
                     for new, old in drawn
-                    for own in results[head, name]
-                    if own["image_id"] == old
+                    for record in results[head, name]
+                    if record["image_id"] == old
                 ]
         costs = oracle_costs(copied_truths, copied_results, 0.2)
         survived += [costs.get(row["members"], 1) < 0.02 for row in rows]

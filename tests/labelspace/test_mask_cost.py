@@ -20,7 +20,7 @@ def half(xywh, upper):
 def test_the_cost_on_masks_equals_pycocotools(cli, tmp_path, seed):
     random, truths, results, datasets = np.random.default_rng(seed), {}, {}, {}
     for name in "ab":
-        boxes = [(image, 1, [at, at, 20, 20], random.random() < 0.1) for image in range(1, 9) for at in (5, 35, 65)]
+        boxes = [(image, 1, [x, x, 20, 20], random.random() < 0.1) for image in range(1, 9) for x in (5, 35, 65)]
         truths[name] = coco(["thing"], boxes, images=8)
         for record in truths[name]["annotations"]:
             record["segmentation"] = half(record["bbox"], upper=True)
@@ -34,7 +34,7 @@ def test_the_cost_on_masks_equals_pycocotools(cli, tmp_path, seed):
             # Boxes are optional.
             write(
                 tmp_path / f"{head}{name}.json",
-                [own | ({"bbox": None} if seed % 2 else {}) for own in results[head, name]],
+                [result | ({"bbox": None} if seed % 2 else {}) for result in results[head, name]],
             )
         write(tmp_path / f"{name}.json", truths[name])
         datasets[name] = {
@@ -49,7 +49,7 @@ def test_the_cost_on_masks_equals_pycocotools(cli, tmp_path, seed):
             return float(next(csv.DictReader(table))["cost"])
 
     def ap(name, heads):
-        pooled = oracles.nms([own for head in heads for own in results[head, name]])
+        pooled = oracles.nms([result for head in heads for result in results[head, name]])
         return oracles.coco_precisions(truths[name], pooled, [0.5], kind="segm")[0, 0]
 
     expected = sum(ap(name, name) - ap(name, "ab") for name in "ab")

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from tests import oracles
-from tests.support import write
+from tests.support import run_unidist, write
 from unidist.data.labels import Label
 from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes, read_labels, read_merge_costs
+from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.space import label_space_bytes, name_classes, read_label_space
 from unidist.storage import locate
@@ -37,7 +38,7 @@ def test_the_solver_equals_brute_force(seed, weighting):
         return math.fsum(costs[g] * (len(g) if weighting == "size" else 1) - 0.1 * (len(g) - 1) for g in groups)
 
     space = learn_label_space(LABELS, CostTable(costs), 0.1, weighting)
-    chosen = [tuple(LABELS.index(member) for member in own.members) for own in space.classes]
+    chosen = [tuple(LABELS.index(member) for member in unified.members) for unified in space.classes]
     best = min(map(objective, oracles.partitions(set(range(8)), costs)))
     assert sorted(itertools.chain(*chosen)) == list(range(8))
     assert space.objective == pytest.approx(best, abs=1e-10)
@@ -48,6 +49,11 @@ def test_ties_are_broken_the_same_way_in_any_order():
     orders = (np.random.default_rng(seed).permutation(len(GROUPS)) for seed in range(5))
     tables = (CostTable({GROUPS[index]: 0.0 for index in order}) for order in orders)
     assert len({learn_label_space(LABELS, table, 0.1, "none") for table in tables}) == 1
+
+
+def test_links_that_share_a_label_are_joined_and_unlinked_labels_are_left_out():
+    assert connected_sets([(9, 4), (1, 7, 3), (6,), (12, 4), (3, 1)]) == [(1, 3, 7), (4, 9, 12), (6,)]
+    assert connected_sets([]) == []
 
 
 def test_classes_get_distinct_names():
@@ -63,7 +69,7 @@ def test_classes_get_distinct_names():
     ]
     labels = [Label(dataset, str(index), name) for index, (dataset, name) in enumerate(names)]
     classes = name_classes([(0, 1), (2,), (3,), (4,), (5, 6, 7)], labels)
-    assert [own.name for own in classes] == ["hazelnut", "nut", "bat", "b:Bat", "y"]
+    assert [unified.name for unified in classes] == ["hazelnut", "nut", "bat", "b:Bat", "y"]
 
 
 def test_awkward_ids_and_names_survive_the_files(tmp_path):
@@ -92,6 +98,13 @@ def test_solve_reads_tables_saved_by_a_spreadsheet(cli, tmp_path):
             }
         ],
     }
+
+
+def test_solve_does_not_pay_for_importing_scipy(tmp_path):
+    write(tmp_path / "labels.csv", "dataset,id,name\na,1,cat\na,2,dog\nb,1,kitty\n")
+    write(tmp_path / "merge_costs.csv", "members,cost\na:1;b:1,0.01\na:2;b:1,0.02\n")
+    solved = run_unidist("solve", tmp_path, "--output", tmp_path / "out", blocked=("scipy",))
+    assert (solved.returncode, "a:cat, b:kitty" in solved.stdout) == (0, True), solved.stderr
 
 
 @pytest.mark.parametrize(
@@ -124,6 +137,8 @@ def test_the_papers_701_classes(cli, real_data, tmp_path):
         ids = sorted(int(label.id) for label in labels if label.dataset == dataset)
         for label_id, unified in zip(ids, classes, strict=True):
             theirs.setdefault(unified, set()).add((dataset, label_id))
-    ours = {frozenset((member["dataset"], member["id"]) for member in own["members"]) for own in solved["classes"]}
-    assert len(ours) == len({own["name"] for own in solved["classes"]}) == 701
+    ours = {
+        frozenset((member["dataset"], member["id"]) for member in unified["members"]) for unified in solved["classes"]
+    }
+    assert len(ours) == len({unified["name"] for unified in solved["classes"]}) == 701
     assert ours == set(map(frozenset, theirs.values()))

@@ -32,7 +32,7 @@ def write_sets(folder, sets):
 
     Every set has the same images: twelve of each kind, but three of the kind 0.
     """
-    count = 1 + max(kind for own in sets.values() for kinds in own.values() for kind in kinds)
+    count = 1 + max(kind for labels in sets.values() for kinds in labels.values() for kind in kinds)
     things = [(1 + 12 * (kind // 25) + copy, kind) for kind in range(count) for copy in range(12 if kind else 3)]
     images = things[-1][0]
 
@@ -40,14 +40,14 @@ def write_sets(folder, sets):
         return [2 + kind % 5 * 20, 2 + kind % 25 // 5 * 20, 16, 16]
 
     for image in range(1, images + 1):
-        picture = Image.new("RGB", (100, 100), "grey")
-        for kind in (kind for own, kind in things if own == image):
-            picture.paste(colour(kind), (*box(kind)[:2], *(side + 16 for side in box(kind)[:2])))
-        picture.save(folder / f"{image}.png")
-    for name, own in sets.items():
-        label_of = {kind: label for label, kinds in enumerate(own.values(), start=1) for kind in kinds}
+        canvas = Image.new("RGB", (100, 100), "grey")
+        for kind in (kind for home, kind in things if home == image):
+            canvas.paste(colour(kind), (*box(kind)[:2], *(side + 16 for side in box(kind)[:2])))
+        canvas.save(folder / f"{image}.png")
+    for name, labels in sets.items():
+        label_of = {kind: label for label, kinds in enumerate(labels.values(), start=1) for kind in kinds}
         boxes = [(image, label_of[kind], box(kind)) for image, kind in things if kind in label_of]
-        write(folder / f"{name}.json", coco(list(own), boxes, images))
+        write(folder / f"{name}.json", coco(list(labels), boxes, images))
         found = [{"image_id": image, "category_id": label, "bbox": xywh, "score": 0.9} for image, label, xywh in boxes]
         write(folder / f"{name}_head.json", found)
     heads = {name: f"{name}_head.json" for name in sets}
@@ -82,13 +82,15 @@ def test_doubts_come_first_then_near_misses_and_parents(small, open_page, tmp_pa
     assert page.locator("h2").all_inner_texts()[:4] == [
         *("Doubtful merges", "Near misses", "Likely parents and children", "Other merges"),
     ]
-    assert [titles(page, own) for own in ("doubtful", "near-misses", "relations")] == [
+    assert [titles(page, section) for section in ("doubtful", "near-misses", "relations")] == [
         *(["rare"], ["nut and nut"], ["animal over cat"]),
     ]
+    assert page.locator("#doubtful figure").first.locator("dt").all_inner_texts() == ["own AP", "cross AP", "merged AP"]
+    assert "The detector of a:animal finds 100% of the boxes of b:cat" in page.locator("#relations").inner_text()
     assert "a:rare has only 3 validation boxes" in page.locator("#doubtful").inner_text()
-    assert page.evaluate("[...document.images].map((own) => own.naturalWidth > 0)") == [True]
+    assert page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True]
 
-    for member, kind in enumerate((2, 3)):  # Each strip shows its own label's things.
+    for member, kind in enumerate((2, 3)):  # Each strip shows its label's things.
         page.locator("#near-misses .crops").nth(member).screenshot(path=tmp_path / "strip.png")
         middle = Image.open(tmp_path / "strip.png").convert("RGB").getpixel((crops.SIDE // 2,) * 2)
         assert middle == pytest.approx(colour(kind), abs=12)
@@ -106,7 +108,7 @@ def test_marks_give_rules_that_do_what_was_marked(cli, small, open_page, tmp_pat
     def paste():
         lines = yaml.safe_load(page.locator("#rule-lines").input_value())
         assert cli("report", write(config, yaml.safe_load(config.read_text()) | lines)).code == 0
-        return {own for own in class_members(tmp_path / "run/label_space.json") if len(own) > 1}
+        return {members for members in class_members(tmp_path / "run/label_space.json") if len(members) > 1}
 
     pair = frozenset({f"a:{HOSTILE[0]}", f"b:{HOSTILE[1]}"})
     assert paste() == {frozenset({"a:nut", "b:nut"}), pair}
@@ -157,11 +159,11 @@ def test_the_demos_report_has_the_runs_figures(demo_run, open_page):
     )
     pear = [scores[model]["orchard"]["classes"]["pear"] for model in ("partitioned", "merged", "unified")]
     cells = page.locator("#by-class tr", has_text="orchard:pear").locator("td").all_inner_texts()
-    assert [float(own) for own in cells[3:]] == pytest.approx(
-        [own[key] for own in pear for key in ("AP", "AP50")], abs=6e-4
+    assert [float(cell) for cell in cells[3:]] == pytest.approx(
+        [score[key] for score in pear for key in ("AP", "AP50")], abs=6e-4
     )
-    assert [page.locator(f"#{own} img").count() for own in ("lambda", "training", "samples")] == [1, 2, 9]
-    assert page.evaluate("[...document.images].every((own) => own.naturalWidth > 0)")
+    assert [page.locator(f"#{section} img").count() for section in ("lambda", "training", "samples")] == [1, 2, 9]
+    assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
 
 
 def test_odd_data_neither_breaks_the_report_nor_passes_for_sound(cli, open_page, tmp_path):
