@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from tests.support import ROOT, run_unidist, wait_for
+from tests.support import ROOT, run_unidist, skip_unless_in_ci, wait_for
 from unidist.cli import main
 from unidist.console import log
 from unidist.demo.datasets import write_demo
@@ -75,8 +76,22 @@ def real_data():
     """Other people's data sets, which are not part of the project."""
     folder = Path(os.environ.get("UNIDIST_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("needs real data sets in the folder that UNIDIST_TEST_DATA names")
+        skip_unless_in_ci("needs real data sets in the folder that UNIDIST_TEST_DATA names")
     return folder
+
+
+@pytest.fixture(scope="session")
+def _unpacked_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(ROOT / "tests/promises/release-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def release(_unpacked_release, tmp_path):
+    """A copy of the configs, data and outputs that commit 6e04b6b wrote; see tests/promises/record_release.py."""
+    return shutil.copytree(_unpacked_release, tmp_path / "release")
 
 
 @pytest.fixture(scope="session")
@@ -191,7 +206,7 @@ def variables(monkeypatch):
 def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
+        skip_unless_in_ci("needs Chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 

@@ -1,12 +1,14 @@
 """Helpers for making test data and running commands."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 from PIL import Image
 
@@ -32,6 +34,15 @@ def run_unidist(*arguments, blocked=()):
     """Run a command in a new process, in which the `blocked` packages cannot be imported."""
     program = _WITHOUT.format(blocked)
     return subprocess.run([sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True)
+
+
+def skip_unless_in_ci(reason):
+    """CI has all that the tests need, so there a lack must not pass unnoticed."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def is_isolated():
