@@ -1,6 +1,7 @@
 """The main steps, for Python programs. They raise `InputError` for bad input, and log to the logger `unidist`.
 
 `config` is a YAML file, on disk or on S3, and `overrides` are as on the command line: "train.steps=100".
+`overwrite` allows replacing files in the output that unidist did not write.
 """
 
 import os
@@ -11,11 +12,9 @@ from unidist.config import Config, load_config
 from unidist.data.checks.problems import KEPT_PER_KIND, Problem
 from unidist.data.table import Protocol
 from unidist.errors import InputError
-from unidist.labelspace import space as space_file
-from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.labelspace.space import LabelSpace
+from unidist.pipeline import jobs, queries
 from unidist.pipeline.score import score_file
-from unidist.pipeline.steps import check_step, run_job, unify_step
-from unidist.report import metrics
 from unidist.storage import locate
 
 Address = str | os.PathLike[str]
@@ -34,28 +33,23 @@ class Result:
 
 def check(config: Address, *overrides: str) -> list[Problem]:
     """Read the data sets, and return what is wrong with them."""
-    return check_step(_load(config, overrides), KEPT_PER_KIND)[1]
+    _, problems = queries.check(_load(config, overrides), KEPT_PER_KIND)
+    return problems
 
 
-def run(config: Address, *overrides: str) -> Result:
+def run(config: Address, *overrides: str, overwrite: bool = False) -> Result:
     """Do the whole job, or what is left of it."""
-    run_job(settings := _load(config, overrides))
-    output = settings.output
-    return Result(str(output), read_label_space(output / space_file.FILE), metrics.read_metrics(output / metrics.FILE))
+    settings = _load(config, overrides)
+    outcome = jobs.run(settings, overwrite=overwrite)
+    return Result(str(settings.output), outcome.space, outcome.metrics)
 
 
-def unify(config: Address, *overrides: str) -> LabelSpace:
+def unify(config: Address, *overrides: str, overwrite: bool = False) -> LabelSpace:
     """Learn the label space, from the config's `predictions` or from its finished partitioned model."""
-    return unify_step(_load(config, overrides))
+    return jobs.unify(_load(config, overrides), overwrite=overwrite)
 
 
-def score(
-    truth: Address,
-    results: Address,
-    *,
-    protocol: Protocol | None = None,
-    masks: bool = False,
-) -> dict[str, Any]:
+def score(truth: Address, results: Address, *, protocol: Protocol | None = None, masks: bool = False) -> dict[str, Any]:
     """Score a result file by a benchmark's official rules. The figures are those of `unidist score --json`."""
     if protocol not in (None, *get_args(Protocol)):
         raise InputError(f"protocol: should be one of {', '.join(get_args(Protocol))}, and is '{protocol}'.")

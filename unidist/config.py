@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from unidist.data.settings import DataConfig, DatasetConfig, Duplicates, UnseenConfig
 from unidist.distributed.settings import ClusterConfig
-from unidist.errors import InputError, suggest
+from unidist.errors import InputError, SourceError, suggest
 from unidist.labelspace.settings import UnifyConfig
 from unidist.parsing.settings import LocationSetting, Names, Settings, Typed
 from unidist.parsing.text import parse_yaml, read_text
@@ -19,8 +19,8 @@ from unidist.storage import Location, locate
 from unidist.training.settings import TrainConfig
 
 FORMAT = 1
-FILE = "resolved_config.yaml"  # in a run's output
-_OF_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
+FILE = "resolved_config.yaml"
+_WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
 
 
 class JobConfig(Settings):
@@ -58,9 +58,9 @@ class Config(JobConfig):
 
     @model_validator(mode="after")
     def _names_fit_references(self) -> Self:
-        for name in self.datasets.keys() & self.unseen.keys():
-            raise ValueError(f"unseen: '{name}' is also under `datasets`. Give it another name")
         for name in (*self.datasets, *self.unseen):
+            if name in self.datasets and name in self.unseen:
+                raise ValueError(f"unseen: '{name}' is also under `datasets`. Give it another name")
             if not re.fullmatch(r"\w[\w. +-]*", name):
                 raise ValueError(f"datasets: name '{name}' with letters, digits, spaces and . _ + - only")
         return self
@@ -77,31 +77,36 @@ class Config(JobConfig):
             raise ValueError("train.start is also the `output`, so the run would replace its own start. Name another")
         return self
 
-    def _alone(self, name: str) -> Self:
-        """The baseline that `only` asks for."""
+    def as_baseline(self, name: str) -> Self:
+        """Return the config that `only` asks for: one data set, trained from the start, with the others as unseen."""
         others = {
-            other: UnseenConfig.model_construct(**{key: getattr(own, key) for key in DataConfig.model_fields})
-            for other, own in self.datasets.items()
-            if other != name and (own.val or own.test)
+            other: UnseenConfig.model_construct(**{key: getattr(dataset, key) for key in DataConfig.model_fields})
+            for other, dataset in self.datasets.items()
+            if other != name and (dataset.val or dataset.test)
         }
-        parents = self.parents_without(self.datasets.keys() - {name, *others})
-        train = self.train.model_copy(update={"sampling": "even", "unified_steps": None})
-        changes = {"datasets": {name: self.datasets[name]}, "unseen": others | self.unseen, "label_space": None}
-        return self.model_copy(update=changes | {"parents": parents, "train": train})
+        changes = {
+            "datasets": {name: self.datasets[name]},
+            "unseen": others | self.unseen,
+            "parents": self.parents_without(self.datasets.keys() - {name, *others}),
+            "train": self.train.model_copy(update={"sampling": "even", "unified_steps": None, "start": None}),
+            "label_space": None,
+        }
+        return self.model_copy(update=changes)
 
     def parents_without(self, datasets: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """Return `parents` without the labels of these data sets."""
+
         def stays(label: str) -> bool:
             return label.partition(":")[0].strip() not in datasets
 
-        return {child: tuple(filter(stays, above)) for child, above in self.parents.items() if stays(child)}
+        return {child: tuple(filter(stays, parents)) for child, parents in self.parents.items() if stays(child)}
 
     @property
     def read_by_workers(self) -> list[Location]:
-        """Annotations stand for the images that their layout implies."""
-        splits = (split for own in (*self.datasets.values(), *self.unseen.values()) for split in own.splits.values())
-        return [
-            own for own in (*(split.images or split.annotations for split in splits), self.train.weights_file) if own
-        ]
+        """The inputs that every node must see. Annotations stand for the images that their layout implies."""
+        splits = [split for data in (*self.datasets.values(), *self.unseen.values()) for split in data.splits.values()]
+        inputs = [*(split.images or split.annotations for split in splits), self.train.weights_file]
+        return [location for location in inputs if location]
 
     @property
     def has_predictions(self) -> bool:
@@ -112,14 +117,14 @@ Job = TypeVar("Job", bound=JobConfig)
 
 
 def config_bytes(config: Config) -> bytes:
-    """Every setting, as a config that can be read again. Its `output` is wherever it is kept."""
+    """Return every setting, as a config that can be read again. Its `output` is wherever it is kept."""
     values = json.loads(config.model_dump_json(by_alias=True, exclude={"output"}, exclude_none=True))
     return yaml.safe_dump(values | {"output": "."}, sort_keys=False, allow_unicode=True).encode()
 
 
 def load_config(file: Location, overrides: Sequence[str] = ()) -> Config:
     config = load_job(file, overrides, Config)
-    return config if config.only is None else config._alone(config.only)
+    return config if config.only is None else config.as_baseline(config.only)
 
 
 def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
@@ -134,7 +139,8 @@ def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
         if isinstance(value, str) and value:
             values[key] = locate(value, None if isinstance(value, Typed) else file.parent)
     overridden = {override.partition("=")[0] for override in overrides}
-    if isinstance(values["output"], Location) and values.get("only") and overridden & {"only", "output"} == {"only"}:
+    is_baseline_of_run = values.get("only") and "only" in overridden and "output" not in overridden
+    if is_baseline_of_run and isinstance(values["output"], Location):
         values["output"] /= f"only/{values['only']}"  # A baseline must not replace the run that it is compared with.
     root = values["root"] if isinstance(values["root"], Location) else file.parent
     try:
@@ -144,13 +150,14 @@ def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
 
 
 def _with_bases(file: Location, needed: str, heirs: tuple[Location, ...]) -> dict[str, Any]:
-    """A file's values over those of the files that it `extends`. Mappings are merged, and all else is replaced."""
+    """Return a file's values, laid over those of the files that it `extends`. Only mappings are merged."""
     if file in heirs:
         raise InputError(f"{file}: this config extends itself. Break the circle.")
     values = parse_yaml(read_text(file), file)
     if not isinstance(values, dict):
         raise InputError(f"{file}: a config is a YAML mapping with at least `{needed}`.")
-    bases, merged = values.pop("extends", None) or [], dict[str, Any]()
+    bases = values.pop("extends", None) or []
+    merged: dict[str, Any] = {}
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str):
             raise InputError(f"{file}, extends: should be a path, or a list of paths.")
@@ -162,18 +169,18 @@ def _with_bases(file: Location, needed: str, heirs: tuple[Location, ...]) -> dic
 
 
 def _without_empty(values: dict[str, Any]) -> dict[str, Any]:
-    """An empty value takes out what was inherited."""
+    """Drop the empty values, with which a config takes out what it has inherited."""
     return {
-        key: _without_empty(value) if isinstance(value, dict) and key in _OF_ENTRIES else value
+        key: _without_empty(value) if isinstance(value, dict) and key in _WITH_REMOVABLE_ENTRIES else value
         for key, value in values.items()
         if value is not None
     }
 
 
-def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return base | {
         key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
-        for key, value in own.items()
+        for key, value in changes.items()
     }
 
 
@@ -193,6 +200,7 @@ def _apply(override: str, values: dict[str, Any]) -> None:
 
 
 def _typed(value: object) -> object:
+    """Mark all text in a value as typed on the command line."""
     if isinstance(value, dict):
         return {key: _typed(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -205,10 +213,11 @@ def _explain(error: ValidationError, file: Location, job: type[BaseModel]) -> st
     for details in error.errors():
         key, cause = _cause(details, job)
         causes.setdefault(key, []).append(cause)
-    return "\n".join(f"{file}{key and ', '}{key}: {' Or: '.join(own)}" for key, own in causes.items())
+    return "\n".join(str(SourceError(file, " Or: ".join(of_key), key)) for key, of_key in causes.items())
 
 
 def _cause(details: ErrorDetails, job: type[BaseModel]) -> tuple[str, str]:
+    """Return the dotted key of one of pydantic's errors, and a sentence about it."""
     path = [str(part) for part in details["loc"]]
     if details["type"] == "extra_forbidden":
         known = _keys_at(path[:-1], job)

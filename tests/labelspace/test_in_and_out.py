@@ -237,6 +237,7 @@ def test_a_given_label_space_withdraws_old_tables_and_tells_of_renamed_labels(pe
     assert sorted(file.name for file in pets.output.iterdir()) == [
         "label_space.json",
         "labels.csv",
+        "published.json",
         "resolved_config.yaml",
         "run.json",
         "stages",

@@ -1,6 +1,9 @@
-"""Training images that stand in where a validation split has too few boxes of a label to judge a merge."""
+"""The images that merge costs are measured on: a validation split, topped up from training where it has few boxes."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -9,34 +12,60 @@ from unidist.data.hierarchy import with_relatives
 from unidist.data.table import ABSENT, Annotations, Boxes, Images, Indices, Verified, run_starts
 
 
+@dataclass(frozen=True)
+class CostSplit:
+    """A data set's validation split, and perhaps some of its training images after it."""
+
+    parts: tuple[Annotations, ...]
+
+    @cached_property
+    def truth(self) -> Annotations:
+        """All parts' boxes. If there are several parts, ids, files and masks are lost."""
+        return reduce(topped_up, self.parts)
+
+    @property
+    def first_images(self) -> list[int]:
+        """The row in `truth` of each part's first image."""
+        return [0, *accumulate(len(part.images) for part in self.parts[:-1])]
+
+
+def cost_splits(val: Mapping[str, Annotations], train: Mapping[str, Annotations], wanted: int) -> dict[str, CostSplit]:
+    """Return each data set's split, in which every label has `wanted` boxes if the data set has as many."""
+    splits = {}
+    for name, split in val.items():
+        more = top_up_images(split, train[name], wanted) if wanted and name in train else None
+        splits[name] = CostSplit((split, more) if more and len(more.images) else (split,))
+    return splits
+
+
 def top_up_images(val: Annotations, train: Annotations, wanted: int) -> Annotations:
-    """The images of `train` that bring each label up to `wanted` boxes, as far as it has them."""
-    lacking = wanted - np.bincount(_counting(val)[1], minlength=len(val.labels))
-    row, label = _counting(train)
+    """Return the images of `train` that bring each label up to `wanted` boxes, as far as it has them."""
+    lacking = wanted - np.bincount(_scored_boxes(val)[1], minlength=len(val.labels))
+    row, label = _scored_boxes(train)
     # Files are often sorted by scene. One shuffle for all labels spreads the choice, and lets them share images.
-    place = np.random.default_rng(0).permutation(len(train.images))[train.boxes.image[row]]
-    order = np.lexsort((place, label))
+    turn = np.random.default_rng(0).permutation(len(train.images))[train.boxes.image[row]]
+    order = np.lexsort((turn, label))
     row, label = row[order], label[order]
-    needed = np.arange(len(row)) - run_starts(label, len(val.labels))[label] < lacking[label]
-    return train.of_images(np.unique(train.boxes.image[row[needed]]))
+    rank_within_label = np.arange(len(row)) - run_starts(label, len(val.labels))[label]
+    return train.of_images(np.unique(train.boxes.image[row[rank_within_label < lacking[label]]]))
 
 
 def topped_up(val: Annotations, more: Annotations) -> Annotations:
-    """The boxes of both, with the images of `val` first. Ids, files and masks are lost."""
+    """Return the boxes of both, with the images of `val` first."""
     first = len(val.images)
-    images, boxes = first + len(more.images), len(val.boxes) + len(more.boxes)
-    parts = val.boxes, replace(more.boxes, image=more.boxes.image + first)
+    later_boxes = vars(replace(more.boxes, image=more.boxes.image + first))
+    unknown = pa.nulls(len(val.boxes) + len(more.boxes))
     columns = {
-        name: np.concatenate([vars(part)[name] for part in parts]) if isinstance(own, np.ndarray) else pa.nulls(boxes)
-        for name, own in vars(val.boxes).items()
+        name: np.concatenate([column, later_boxes[name]]) if isinstance(column, np.ndarray) else unknown
+        for name, column in vars(val.boxes).items()
     }
     verified = None
     if val.verified is not None or more.verified is not None:
         later = _verified(more)
         verified = Verified.concatenate([_verified(val), replace(later, image=later.image + first)])
     sizes = np.concatenate([val.images.size, more.images.size])
-    unnamed = Images.of(pa.array(range(images)), pa.nulls(images), sizes)
-    return replace(val, images=unnamed, boxes=Boxes(**columns), verified=verified, image_folder=None)
+    images = Images.of(pa.array(range(len(sizes))), pa.nulls(len(sizes)), sizes)
+    return replace(val, images=images, boxes=Boxes(**columns), verified=verified, image_folder=None)
 
 
 def _verified(split: Annotations) -> Verified:
@@ -47,8 +76,8 @@ def _verified(split: Annotations) -> Verified:
     return Verified(image, label, np.full(len(image), ABSENT, np.int8))
 
 
-def _counting(split: Annotations) -> tuple[Indices, Indices]:
-    """The row and the label of each box that AP asks for. In a hierarchy, it is there for its ancestors too."""
+def _scored_boxes(split: Annotations) -> tuple[Indices, Indices]:
+    """Return the row and the label of each box that AP asks for. In a hierarchy, it counts for its ancestors too."""
     row, label = with_relatives(split.boxes.label, split.ancestors)
     counts = ~(split.boxes.crowd | split.boxes.ignore)[row]
     return row[counts], label[counts]

@@ -1,7 +1,7 @@
 """Writing the demo's data sets, each in another format. The job sees these files and nothing else."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import resources
 
@@ -9,10 +9,13 @@ import numpy as np
 
 from unidist.demo.scenes import SIDE, Scene, draw_scene
 from unidist.parsing.json_files import json_bytes
+from unidist.state.ownership import refusal_to_replace
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
 
 IMAGES = {"train": 300, "val": 50}
+_CONFIG = "config.yaml"
+_HEADING = b"# Generated data, "
 
 _Labelled = list[tuple[int, tuple[int, int, int, int]]]  # class position and xywh
 _Split = dict[str, tuple[bytes, _Labelled]]  # by stem
@@ -85,31 +88,51 @@ _SETS = {
 
 
 def planted_classes() -> set[frozenset[tuple[str, str]]]:
-    """The right answer, as sets of (data set, name)."""
-    kinds = {kind for own in _SETS.values() for kind in own.names}
-    return {frozenset((name, own.names[kind]) for name, own in _SETS.items() if kind in own.names) for kind in kinds}
+    """Return the right answer, as sets of (data set, name)."""
+    kinds = {kind for dataset in _SETS.values() for kind in dataset.names}
+    return {
+        frozenset((name, dataset.names[kind]) for name, dataset in _SETS.items() if kind in dataset.names)
+        for kind in kinds
+    }
 
 
-def write_demo(folder: Location, seed: int, images: dict[str, int] = IMAGES) -> Location:
-    """Write the data sets and their config, unless they are there, and return the config's file."""
-    config = folder / "config.yaml"
-    text = resources.files(__package__).joinpath("config.yaml").read_text()
-    content = f"# Generated data, {fingerprint([seed, images])}\n{text}".encode()
-    if config.is_file() and config.read() == content:
+def write_demo(folder: Location, seed: int, images: dict[str, int] = IMAGES, *, overwrite: bool = False) -> Location:
+    """Write the data sets and their config, unless they are there, and return the config's file.
+
+    The config's first line says which data it stands for, and so vouches for the other files.
+    """
+    config = folder / _CONFIG
+    settings = resources.files(__package__).joinpath(_CONFIG).read_bytes()
+    finished = b"%b%b\n%b" % (_HEADING, fingerprint([seed, images]).encode(), settings)
+    present = config.read_if_present() or b""
+    if present == finished:
         return config
-    config.delete()  # written last, so that it vouches for the rest
-    for position, (name, own) in enumerate(_SETS.items()):
-        random = np.random.default_rng([seed, position])
-        for split, count in images.items():
-            scenes = {f"{split}{index:04d}": _label(draw_scene(own.look, random), own) for index in range(count)}
-            for file, data in own.layout(split, scenes, list(own.names.values())).items():
-                (folder / name / file).write(data)
-    config.write(content)
+    files = dict(_generate(seed, images))
+    is_earlier_demo = present.startswith(_HEADING) and present.partition(b"\n")[2] == settings
+    if not is_earlier_demo and not overwrite:
+        for name in sorted(folder.files().keys() & {_CONFIG, *files}):
+            if (folder / name).read() != files.get(name):
+                raise refusal_to_replace(folder / name)
+    config.write(b"%bunfinished\n%b" % (_HEADING, settings))
+    for name, data in files.items():
+        (folder / name).write(data)
+    config.write(finished)
     return config
 
 
-def _label(scene: Scene, own: _DemoSet) -> tuple[bytes, _Labelled]:
+def _generate(seed: int, images: dict[str, int]) -> Iterator[tuple[str, bytes]]:
+    for position, (name, dataset) in enumerate(_SETS.items()):
+        random = np.random.default_rng([seed, position])
+        for split, count in images.items():
+            scenes = {
+                f"{split}{index:04d}": _label(draw_scene(dataset.look, random), dataset) for index in range(count)
+            }
+            for file, data in dataset.layout(split, scenes, list(dataset.names.values())).items():
+                yield f"{name}/{file}", data
+
+
+def _label(scene: Scene, dataset: _DemoSet) -> tuple[bytes, _Labelled]:
     png = io.BytesIO()
     scene.picture.save(png, "PNG")
-    kinds = list(own.names)
+    kinds = list(dataset.names)
     return png.getvalue(), [(kinds.index(kind), xywh) for kind, xywh in scene.things if kind in kinds]

@@ -1,5 +1,4 @@
-"""The stages and their order.
+"""The detection job: a `Plan` says which stages run, a `Workspace` where, and `publish` puts their results in place.
 
-Each function here returns a finished stage, doing the work only if its fingerprint is new. Raise a stage's
-`version` whenever a change to the code changes its result. Heavy packages are imported by the work itself.
+`jobs` has the order of the stages for each command that writes into an output.
 """

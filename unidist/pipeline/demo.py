@@ -6,18 +6,19 @@ from unidist.config import load_config
 from unidist.console import log
 from unidist.demo.datasets import planted_classes, write_demo
 from unidist.errors import InputError
-from unidist.labelspace import space as space_file
-from unidist.labelspace.space import read_label_space
-from unidist.pipeline.steps import run_job
+from unidist.labelspace.space import LabelSpace
+from unidist.pipeline import jobs
 from unidist.storage import Location
 
 
-def run_demo(output: Location, seed: int, overrides: Sequence[str] = ()) -> bool:
-    """Return whether the learned label space is the planted one."""
+def run_demo(output: Location, seed: int, overrides: Sequence[str] = (), *, overwrite: bool = False) -> jobs.Outcome:
     log.info("Drawing three data sets in %s.", output / "data")
-    config = load_config(write_demo(output / "data", seed), [f"train.seed={seed}", *overrides])
+    config = load_config(write_demo(output / "data", seed, overwrite=overwrite), [f"train.seed={seed}", *overrides])
     if config.output != output:
         raise InputError("output: give the demo's folder as --output.")
-    run_job(config)
-    classes = read_label_space(output / space_file.FILE).classes
-    return {frozenset((label.dataset, label.name) for label in own.members) for own in classes} == planted_classes()
+    return jobs.run(config, overwrite=overwrite)
+
+
+def is_planted(space: LabelSpace) -> bool:
+    classes = {frozenset((label.dataset, label.name) for label in unified.members) for unified in space.classes}
+    return classes == planted_classes()

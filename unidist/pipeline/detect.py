@@ -7,12 +7,13 @@ from PIL import Image
 
 from unidist.data.images.decoding import load_image, upright_rgb
 from unidist.data.labels import written_id
-from unidist.errors import InputError, suggest
-from unidist.labelspace import space as space_file
-from unidist.labelspace.space import read_label_space
-from unidist.models import CONFIG, MODEL
+from unidist.errors import SourceError, suggest
+from unidist.models import CONFIG, WEIGHTS
 from unidist.models.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
-from unidist.pipeline.packages import require_packages
+from unidist.parsing.json_files import decode_json
+from unidist.pipeline.model_folder import read_model
+from unidist.pipeline.packages import require_detector
+from unidist.pipeline.staleness import warn_if_stale
 from unidist.storage import locate
 
 
@@ -38,38 +39,46 @@ class Detector:
     """
 
     def __init__(self, run: str | os.PathLike[str], dataset: str | None = None, device: str | None = None) -> None:
-        folder = locate(os.fspath(run))
-        folder = folder if (folder / CONFIG).is_file() else folder / MODEL
-        if not (folder / CONFIG).is_file():
-            raise InputError(f"{run}: there is no model here. Give the output of a finished `unidist run`.")
-        space = read_label_space(folder / space_file.FILE)
+        source = locate(os.fspath(run))
+        published = read_model(source)
+        space = published.space
         if dataset is not None and dataset not in space.datasets:
             advice = suggest(dataset, space.datasets) or f" It has {', '.join(space.datasets)}."
-            raise InputError(f"{run}: this model has no data set '{dataset}'.{advice}")
-        require_packages(("torch", "detectron2", "timm"), "")
+            raise SourceError(run, f"this model has no data set '{dataset}'.{advice}")
+        warn_if_stale(source)
+        require_detector(alternative="")
         import torch
 
-        from unidist.models.saved import load_model
+        from unidist.models.saved import ModelConfig, build_model
 
-        self._model = load_model(folder).to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
-        self._columns = list(range(len(space.classes)))
-        self._labels: list[tuple[str, int | str]] = [(own.name, at + 1) for at, own in enumerate(space.classes)]
-        self.freebase: dict[int | str, str] = {}  # Open Images' ids of the labels, by their own
-        if dataset is not None:
+        config = decode_json(published.files[CONFIG], ModelConfig, published.folder / CONFIG, "a model's config")
+        with torch.random.fork_rng(devices=[]):  # Building draws random weights, and the generator is the caller's.
+            model = build_model(config, published.files[WEIGHTS], published.folder / WEIGHTS)
+        self._model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+
+        self._names_and_ids: list[tuple[str, int | str]]
+        self.freebase: dict[int | str, str] = {}  # Open Images' ids of the labels, by the data set's ids
+        if dataset is None:
+            self._columns = list(range(len(space.classes)))
+            self._names_and_ids = [(unified.name, index + 1) for index, unified in enumerate(space.classes)]
+        else:
             labels = space.labels_of(dataset)
-            self._columns, self._labels = space.class_ids(labels), [(own.name, written_id(own.id)) for own in labels]
-            self.freebase = {written_id(own.id): own.freebase for own in labels if own.freebase}
+            self._columns = space.class_ids(labels)
+            self._names_and_ids = [(label.name, written_id(label.id)) for label in labels]
+            self.freebase = {written_id(label.id): label.freebase for label in labels if label.freebase}
 
     def __call__(self, picture: Image.Image | str | os.PathLike[str], threshold: float = 0.5) -> list[Detection]:
         from unidist.models.prediction import output_for
 
-        picture = upright_rgb(picture) if isinstance(picture, Image.Image) else load_image(locate(os.fspath(picture)))
+        image = upright_rgb(picture) if isinstance(picture, Image.Image) else load_image(locate(os.fspath(picture)))
         has_masks = self._model.architecture.masks
-        found = Detect(self._columns, threshold, SCORED_PER_IMAGE, has_masks)([output_for(self._model, 0, picture)])
-        texts = unpacked_masks([found]).to_pylist() if has_masks else [None] * len(found["score"])
-        masks = (text and {"size": [picture.height, picture.width], "counts": text.decode()} for text in texts)
-        columns = (found[name].tolist() for name in ("label", "score", "xywh"))
-        return [
-            Detection(self._labels[label][0], self._labels[label][1], score, tuple(box), mask)
-            for label, score, box, mask in zip(*columns, masks, strict=True)
-        ]
+        found = Detect(self._columns, threshold, SCORED_PER_IMAGE, has_masks)([output_for(self._model, 0, image)])
+        run_lengths = unpacked_masks([found]).to_pylist() if has_masks else None
+        detections = []
+        for row, label in enumerate(found["label"].tolist()):
+            name, class_id = self._names_and_ids[label]
+            mask = {"size": [image.height, image.width], "counts": run_lengths[row].decode()} if run_lengths else None
+            detections.append(
+                Detection(name, class_id, found["score"][row].item(), tuple(found["xywh"][row].tolist()), mask)
+            )
+        return detections

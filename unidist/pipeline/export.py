@@ -6,60 +6,124 @@ import numpy as np
 import yaml
 
 from unidist.config import Config
+from unidist.console import log
+from unidist.data.dataset import Dataset
 from unidist.data.formats.coco import write_coco
 from unidist.data.formats.yolo import write_yolo
-from unidist.errors import InputError
-from unidist.labelspace import space as space_file
+from unidist.errors import SourceError
 from unidist.labelspace.align import bind
 from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
-from unidist.labelspace.space import label_space_bytes
+from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.solve.rules import resolve_rules
+from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.parsing.json_files import json_bytes
-from unidist.pipeline.run import reading
+from unidist.pipeline.plan import earlier_config, plan_run
+from unidist.pipeline.publish import publish_file
+from unidist.pipeline.queries import review_of
+from unidist.pipeline.results import EXPANSION, LABEL_SPACE
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.staleness import space_digest, warn_if_stale
+from unidist.pipeline.workspace import reading
 from unidist.storage import Location
 
 FORMAT = 1
+Layout = Literal["coco", "yolo"]
+
+_WITHOUT_SAY_IN_CLASSES = {"actors", "bootstrap"}  # of the `unify` settings
 
 
-def convert_label_space(source: Location, target: Location, form: Format, config: Config | None) -> None:
-    """With a config, labels get the ids and names that they have in its data sets."""
-    if target.resolved() in (source.resolved(), (source / space_file.FILE).resolved()):
-        raise InputError(f"{target}: this is the file to be converted. Name another.")
+def convert_label_space(
+    source: Location, target: Location, form: Format, config: Config | None, *, overwrite: bool = False
+) -> None:
+    """Write a label space in another format. With a config, labels get the ids and names of its data sets."""
+    if target.resolved() in (source.resolved(), (source / LABEL_SPACE).resolved()):
+        raise SourceError(target, "this is the file to be converted. Name another.")
     space = read_any_label_space(source)
     if config is not None:
-        with reading(config, pictures=False) as run:
-            space = bind(space, run.labels, source)
-    target.write(any_label_space_bytes(space, form))
+        with reading(config) as workspace:
+            space = bind(space, load_data(workspace, config, images=False).labels, source)
+    publish_file(target, any_label_space_bytes(space, form), overwrite=overwrite)
 
 
-def export_datasets(config: Config, folder: Location, form: Literal["coco", "yolo"]) -> None:
+def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
+    """Write the data sets with the unified labels into a new folder."""
     if folder.files():
-        raise InputError(f"{folder}: this folder is not empty, and an export would overwrite files. Name a new one.")
-    source = config.label_space or config.output / space_file.FILE
+        raise SourceError(folder, "this folder is not empty, and an export would overwrite files. Name a new one.")
+    source = config.label_space or config.output / LABEL_SPACE
     if config.label_space is None and not source.is_file():
-        raise InputError(f"{source}: there is no label space yet. Run `unidist unify`, or set `label_space`.")
-    with reading(config) as run:
-        space = bind(read_any_label_space(source), run.labels, source)
-        if form == "yolo":
-            run.require_images()
-    names, first_id = [own.name for own in space.classes], int(form == "coco")
+        raise SourceError(source, "there is no label space yet. Run `unidist unify`, or set `label_space`.")
+    with reading(config) as workspace:
+        data = load_data(workspace, config)
+    if layout == "yolo":
+        data.require_images()
+    space = bind(read_any_label_space(source), data.labels, source)
+    if plan_run(config).learns:
+        space = _up_to_date(space, config)
 
-    records = {}
-    for dataset in run.datasets:
-        classes, splits = np.array(space.class_ids(dataset.labels)), {}
-        for split, annotations in dataset.splits.items():
-            if form == "coco":
-                where = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.image_folder or "")}
-                write_coco(annotations, classes, names, folder / where["annotations"])
-            else:
-                where = {"annotations": f"labels/{split}/{dataset.name}", "images": f"images/{split}/{dataset.name}"}
-                write_yolo(annotations, classes, folder / where["images"], folder / where["annotations"])
-            splits[split] = where
-        unlabelled = [{"id": k + first_id, "name": name} for k, name in enumerate(names) if k not in classes]
-        records[dataset.name] = {"splits": splits, "unlabelled": unlabelled}
-
-    if form == "yolo":
-        folders = {split: f"images/{split}" for split in ("train", "val", "test") if run.splits(split)}
-        content = folders | {"names": dict(enumerate(names))}
+    records = {dataset.name: _export_dataset(dataset, space, folder, layout) for dataset in data.datasets}
+    if layout == "yolo":
+        folders = {split: f"images/{split}" for split in ("train", "val", "test") if data.splits(split)}
+        content = folders | {"names": {index: unified.name for index, unified in enumerate(space.classes)}}
         (folder / "data.yaml").write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
-    (folder / space_file.FILE).write(label_space_bytes(space))
-    (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": form, "datasets": records}))
+    (folder / LABEL_SPACE).write(label_space_bytes(space))
+    (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": layout, "datasets": records}))
+
+
+def _up_to_date(published: LabelSpace, config: Config) -> LabelSpace:
+    """Return the output's label space, unless the config asks for another. That one is learned, and not published."""
+    file = config.output / LABEL_SPACE
+    differences = [] if _keeps_rules(published, config.unify) else ["rules"]
+    if (config.output / EXPANSION).is_file():  # It cannot be learned again from this config alone.
+        if differences:
+            log.warning("%s is stale: it breaks this config's rules. `unidist expand` brings it up to date.", file)
+        return published
+    differences = _changed_settings(config) or differences
+    space = review_of(plan_run(config))[0].space if differences else published
+    if space_digest(space) == space_digest(published):
+        warn_if_stale(config.output)
+    else:
+        log.warning(
+            "%s is stale: it does not follow this config's %s. The export has the %d classes that do; "
+            "`unidist unify` makes them the output's too.",
+            file,
+            ", ".join(differences),
+            len(space.classes),
+        )
+    return space
+
+
+def _keeps_rules(space: LabelSpace, config: UnifyConfig) -> bool:
+    rules, class_of = resolve_rules(config, space.labels), space.class_ids(space.labels)
+    return (
+        all(class_of[label] == class_of[group[0]] for group in rules.forced for label in group)
+        and all(class_of[first] != class_of[second] for first, second in rules.forbidden)
+        and all(space.classes[class_of[label]].name == name for label, name in rules.names.items())
+    )
+
+
+def _changed_settings(config: Config) -> list[str]:
+    """Return the `unify` settings that the config states, and that the output's label space was not learned with."""
+    earlier = earlier_config(config.output)
+    if earlier is None:
+        return []
+    stated = config.unify.model_dump(by_alias=True, exclude_unset=True, exclude=_WITHOUT_SAY_IN_CLASSES)
+    before = earlier.unify.model_dump(by_alias=True)
+    return [f"unify.{key}" for key, value in stated.items() if value != before[key]]
+
+
+def _export_dataset(dataset: Dataset, space: LabelSpace, folder: Location, layout: Layout) -> dict[str, object]:
+    """Write a data set's splits, and return its entry in export.json."""
+    names = [unified.name for unified in space.classes]
+    classes = np.array(space.class_ids(dataset.labels))
+    splits = {}
+    for split, annotations in dataset.splits.items():
+        if layout == "coco":
+            paths = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.image_folder or "")}
+            write_coco(annotations, classes, names, folder / paths["annotations"])
+        else:
+            paths = {"annotations": f"labels/{split}/{dataset.name}", "images": f"images/{split}/{dataset.name}"}
+            write_yolo(annotations, classes, folder / paths["images"], folder / paths["annotations"])
+        splits[split] = paths
+    first_id = 1 if layout == "coco" else 0
+    unlabelled = [{"id": first_id + index, "name": name} for index, name in enumerate(names) if index not in classes]
+    return {"splits": splits, "unlabelled": unlabelled}

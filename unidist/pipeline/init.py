@@ -9,6 +9,7 @@ import yaml
 from unidist.config import FORMAT
 from unidist.console import log
 from unidist.data.formats.discovery import find_splits
+from unidist.data.settings import SplitConfig
 from unidist.errors import InputError
 from unidist.storage import Location
 
@@ -21,15 +22,12 @@ _ENDING = """
 
 
 def write_config(folders: Sequence[Location], file: Location) -> str:
-    """Return what was written."""
+    """Write a config for the data sets in these folders, and return its text."""
     if file.is_file() or file.is_folder():
         raise InputError(f"{file}: this exists already. Name a new file with --output.")
     datasets: dict[str, object] = {}
     for folder in dict.fromkeys(folders):
-        splits: dict[str, object] = {
-            name: {key: _address(own, file.parent) for key in ("annotations", "images") if (own := getattr(split, key))}
-            for name, split in find_splits(folder).items()
-        }
+        splits = {name: _split_settings(split, file.parent) for name, split in find_splits(folder).items()}
         if "train" not in splits:
             other = next(iter(splits))
             log.warning("%s has no training split, so its %s split is trained on.", folder, other)
@@ -41,12 +39,15 @@ def write_config(folders: Sequence[Location], file: Location) -> str:
     return text
 
 
+def _split_settings(split: SplitConfig, start: Location) -> dict[str, object]:
+    paths = {"annotations": split.annotations, "images": split.images}
+    return {key: _address(location, start) for key, location in paths.items() if location}
+
+
 def _address(location: Location, start: Location) -> str:
-    """Relative where both lie in one folder or bucket, so that they can move together."""
-    if location / "/" == start / "/" and posixpath.commonpath([location.path, start.path]) in (
-        start.path,
-        start.parent.path,
-    ):
+    """Return a relative path where both lie in one folder or bucket, so that they can move together."""
+    is_same_store = location / "/" == start / "/"
+    if is_same_store and posixpath.commonpath([location.path, start.path]) in (start.path, start.parent.path):
         return posixpath.relpath(location.path, start.path)
     return str(location)
 

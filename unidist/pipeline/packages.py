@@ -6,6 +6,10 @@ from importlib.util import find_spec
 from unidist.errors import InputError
 
 
+def require_detector(alternative: str = "To learn a label space without it, give `predictions` in the config.") -> None:
+    require_packages(("torch", "detectron2", "timm"), alternative)
+
+
 def require_packages(packages: Sequence[str], alternative: str) -> None:
     for package in packages:
         if not _is_installed(package):

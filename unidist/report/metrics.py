@@ -1,23 +1,18 @@
-"""metrics.json."""
+"""metrics.json: each model's scores by data set, on `val` at the top and on `test` under that key."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from unidist.parsing.json_files import json_bytes, read_versioned_json
+from unidist.parsing.json_files import read_versioned_json
 from unidist.storage import Location
 
 FORMAT = 1
-FILE = "metrics.json"
 MODELS = ("partitioned", "merged", "unified")
 
 
-def metrics_bytes(val: Mapping[str, object], test: Mapping[str, object]) -> bytes:
-    """Both arguments hold each model's scores by data set. A model that a run lacks gets no scores."""
-
-    def complete(scores: Mapping[str, object]) -> dict[str, object]:
-        return {name: scores.get(name, {}) for name in (*MODELS, "unseen")}
-
-    return json_bytes({"format": FORMAT, **complete(val), "test": complete(test)})
+def new_metrics() -> dict[str, Any]:
+    """Return the file's content before any score is filled in."""
+    keys = (*MODELS, "unseen")
+    return {"format": FORMAT, **{key: {} for key in keys}, "test": {key: {} for key in keys}}
 
 
 def read_metrics(source: Location) -> dict[str, Any]:

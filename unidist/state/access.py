@@ -17,12 +17,14 @@ class Access:
 
     @classmethod
     def of(cls, inputs: Iterable[Location], output: Location) -> Self:
-        """One file stands for each input. What is missing here too is left to whoever reads it, and can say more."""
-        access = cls(tuple(file for own in dict.fromkeys(inputs) if (file := own.some_file())), output)
+        """Choose one file of each input. An input that is missing here too is left to its reader, who can say more."""
+        samples = [location.some_file() for location in dict.fromkeys(inputs)]
+        access = cls(tuple(file for file in samples if file is not None), output)
         access.prove()
         return access
 
     def prove(self) -> None:
+        """Read a byte of each file, and write to the output."""
         for file in (*self.files, self.output / lease.FILE):
             try:
                 file.read(1)

@@ -19,6 +19,7 @@ import psutil
 from unidist.console import Activity, current_activity, log
 from unidist.errors import InputError, UnidistError
 from unidist.parsing.json_files import decode_json, json_bytes
+from unidist.state.ownership import read_if_whole
 from unidist.storage.location import Location
 
 FORMAT = 1
@@ -45,7 +46,7 @@ class Holder:
 
     @property
     def is_alive(self) -> bool | None:
-        """None if that cannot be told from this machine."""
+        """Whether the holder's process runs, or None if that cannot be told from this machine."""
         if not self.processes or self.processes != _process_table():
             return None
         try:
@@ -58,18 +59,21 @@ class Holder:
 
 
 def read_holder(output: Location) -> Holder | None:
-    data = (output / FILE).read_if_present()
-    return None if data is None else _decoded(data, output / FILE)
+    """Return None if the lease is free, or its file is damaged."""
+    return read_if_whole(output / FILE, Holder, FORMAT)
 
 
 class Lease(AbstractContextManager["Lease"]):
     def __init__(self, output: Location, command: str) -> None:
-        self._file, self._output, now = output / FILE, output, time.time()
+        self._output = output
+        self._file = output / FILE
+        now = time.time()
         self._holder = Holder(
             FORMAT, uuid.uuid4().hex, command, socket.gethostname(), _process_table(), os.getpid(), now, now
         )
         self._written = json_bytes(self._holder)
-        self._leaving, self.is_lost = threading.Event(), False
+        self._leaving = threading.Event()
+        self.is_lost = False
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> "Lease":
@@ -91,7 +95,8 @@ class Lease(AbstractContextManager["Lease"]):
         """Return the file's content if its holder is dead, and None if it has let go."""
         if (seen := self._file.read_if_present()) is None:
             return None
-        holder, still = _decoded(seen, self._file), 0.0
+        holder = decode_json(seen, Holder, self._file, "a job's lock; delete it if no job is running")
+        still = 0.0  # seconds for which the file has not changed
         if holder.is_alive is None:
             log.info("%s is held by %s. Watching whether that lives.", self._output, holder)
         while holder.is_alive is None and still < SECONDS_UNTIL_DEAD:
@@ -114,7 +119,7 @@ class Lease(AbstractContextManager["Lease"]):
         while not self._leaving.wait(SECONDS_BETWEEN_BEATS):
             data = json_bytes(replace(self._holder, beat=time.time(), activity=current_activity()))
             # After a long silence, no file may mean that another job has come and gone.
-            absent = [None] * (time.monotonic() - last_beat < SECONDS_UNTIL_DEAD)
+            absent = [None] if time.monotonic() - last_beat < SECONDS_UNTIL_DEAD else []
             try:
                 self.is_lost = not any(self._file.swap(old, data) for old in (self._written, *unsure, *absent))
             except Exception:  # The job's own next write will meet the same fault, and report it.
@@ -124,17 +129,16 @@ class Lease(AbstractContextManager["Lease"]):
                 if not self._leaving.is_set():
                     _thread.interrupt_main()
                 return
-            self._written, unsure, last_beat = data, [], time.monotonic()
+            self._written = data
+            unsure.clear()
+            last_beat = time.monotonic()
         with suppress(UnidistError):
             if self._file.read_if_present() in (self._written, *unsure):
                 self._file.delete()
 
 
-def _decoded(data: bytes, source: Location) -> Holder:
-    return decode_json(data, Holder, source, "a job's lock; delete it if no job is running")
-
-
 def _process_table() -> str:
+    """Return a name that two processes share only if they can look each other up by process id."""
     with suppress(OSError):
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {Path('/proc/self/ns/pid').readlink()}"
     return ""

@@ -1,6 +1,5 @@
 """A stage's folder: named by what went into it, and committed by writing its manifest last."""
 
-import hashlib
 import io
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -10,60 +9,43 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from unidist.errors import InputError
-from unidist.parsing.json_files import json_bytes, read_versioned_json
-from unidist.storage.location import Location
+from unidist.console import log
+from unidist.errors import SourceError
+from unidist.parsing.json_files import json_bytes
+from unidist.state import MANIFEST, STAGES, checksum
+from unidist.state.ownership import read_if_whole
+from unidist.storage import Location
+
+__all__ = ["Manifest", "Stage", "array_bytes", "checksum", "fingerprint", "publish", "read_manifests"]
 
 FORMAT = 1
-STAGES, MANIFEST = "stages", "manifest.json"
-
-
-def checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def fingerprint(value: object) -> str:
-    """A short name for anything that JSON can hold."""
+    """Return a short name for anything that JSON can hold. The names and order of fields count."""
     return checksum(msgspec.json.encode(value))[:16]
 
 
-class _File(msgspec.Struct):
+class _StoredFile(msgspec.Struct):
     size: int
     sha256: str
 
 
-class _Manifest(msgspec.Struct):
+class Manifest(msgspec.Struct):
     format: int
     stage: str
     inputs: dict[str, Any]
-    files: dict[str, _File]
+    files: dict[str, _StoredFile]
 
 
 class Stage:
-    """`inputs` holds all that changes the result and nothing else, the stage's own version included."""
+    """A folder of results. `inputs` holds all that changes them and nothing else, the stage's version included."""
 
     def __init__(self, output: Location, name: str, **inputs: object) -> None:
         self.name = name
         self.folder = output / STAGES / name / fingerprint(inputs)
         self._inputs = inputs
-        self._verified = False
-
-    def _survey(self) -> tuple[_Manifest | None, set[str]]:
-        """Return the manifest, and the files that are present and do not contradict it."""
-        present = self.folder.files()
-        if MANIFEST not in present:
-            return None, set(present)
-        manifest = read_versioned_json(self.folder / MANIFEST, _Manifest, "a stage's manifest", FORMAT)
-        return manifest, {name for name, file in manifest.files.items() if present.get(name) == file.size}
-
-    @cached_property
-    def _manifest(self) -> _Manifest | None:
-        manifest, intact = self._survey()
-        return manifest if manifest and intact == manifest.files.keys() else None
-
-    def reusable_files(self) -> set[str]:
-        """What an unfinished stage need not write again. Files are written whole or not at all."""
-        return self._survey()[1]
+        self._is_verified = False
 
     @property
     def done(self) -> bool:
@@ -72,28 +54,31 @@ class Stage:
     @property
     def digest(self) -> str:
         """Stands for the content of a finished stage in the inputs of later ones."""
-        assert self._manifest is not None
-        return fingerprint(self._manifest.files)
+        return fingerprint(self._stored_files)
 
     @property
     def files(self) -> list[str]:
-        assert self._manifest is not None
-        return list(self._manifest.files)
+        return list(self._stored_files)
+
+    def reusable_files(self) -> set[str]:
+        """Return what an unfinished stage need not write again. Files are written whole or not at all."""
+        return self._survey()[1]
 
     def verified(self) -> Location:
-        """The folder of a finished stage, for readers that know nothing of manifests."""
-        if not self._verified:
+        """Check all files of a finished stage, and return its folder, for readers that know nothing of manifests."""
+        if not self._is_verified:
             for name in self.files:
                 self.read(name)
-            self._verified = True
+            self._is_verified = True
         return self.folder
 
     def commit(self, names: Iterable[str]) -> None:
+        """Finish the stage with files that are in its folder already."""
         files = {}
         for name in sorted(names):
             data = (self.folder / name).read()
-            files[name] = _File(len(data), checksum(data))
-        manifest = _Manifest(FORMAT, self.name, self._inputs, files)
+            files[name] = _StoredFile(len(data), checksum(data))
+        manifest = Manifest(FORMAT, self.name, self._inputs, files)
         (self.folder / MANIFEST).write(json_bytes(manifest))
         self._manifest = manifest
 
@@ -105,18 +90,44 @@ class Stage:
 
     def read(self, name: str) -> bytes:
         """Return a file of a finished stage, after checking it against the manifest."""
-        assert self._manifest is not None
         data = (self.folder / name).read()
-        if checksum(data) != self._manifest.files[name].sha256:
-            raise InputError(
-                f"{self.folder / name}: the file has changed since it was written. "
-                f"Restore it, or delete {self.folder} to compute it again."
+        if checksum(data) != self._stored_files[name].sha256:
+            raise SourceError(
+                self.folder / name,
+                f"the file has changed since it was written. Restore it, or delete {self.folder} to compute it again.",
             )
         return data
 
     def read_arrays(self, name: str) -> dict[str, NDArray[Any]]:
         with np.load(io.BytesIO(self.read(name))) as arrays:
             return dict(arrays)
+
+    @property
+    def _stored_files(self) -> dict[str, _StoredFile]:
+        assert self._manifest is not None, f"the {self.name} stage is not finished"
+        return self._manifest.files
+
+    @cached_property
+    def _manifest(self) -> Manifest | None:
+        manifest, intact = self._survey()
+        if manifest is None and MANIFEST in intact:
+            log.warning("%s is damaged, so this stage is finished again.", self.folder / MANIFEST)
+        return manifest if manifest and intact == manifest.files.keys() else None
+
+    def _survey(self) -> tuple[Manifest | None, set[str]]:
+        """Return the manifest, and the files that are present and do not contradict it."""
+        sizes = self.folder.files()
+        manifest = read_if_whole(self.folder / MANIFEST, Manifest, FORMAT) if MANIFEST in sizes else None
+        if manifest is None:
+            return None, set(sizes)
+        return manifest, {name for name, file in manifest.files.items() if sizes.get(name) == file.size}
+
+
+def read_manifests(output: Location, name: str) -> list[Manifest]:
+    """Return the manifests of all finished stages of one name, whatever their inputs."""
+    folder = output / STAGES / name
+    files = [folder / path for path in folder.files() if path.endswith(f"/{MANIFEST}")]
+    return [manifest for file in files if (manifest := read_if_whole(file, Manifest, FORMAT))]
 
 
 def publish(file: Location, data: bytes) -> None:
@@ -126,7 +137,7 @@ def publish(file: Location, data: bytes) -> None:
 
 
 def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
-    """The counterpart of `Stage.read_arrays`. Equal arrays give equal bytes."""
+    """Return the file that `Stage.read_arrays` reads. Equal arrays give equal bytes."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()

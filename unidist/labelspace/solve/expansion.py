@@ -1,24 +1,30 @@
-"""Appendix B: match a new data set's labels, one to one, to the classes of a finished label space.
+"""Adding a data set to a label space whose classes are fixed (the paper's Appendix B).
 
-The classes are tried as the labels of one more data set, which comes first and has no boxes.
+The fixed classes take part as the labels of one more data set, which comes first and has no boxes. So each can be
+joined by one new label at most, and never by another class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from unidist.data.labels import Label, references
 from unidist.errors import InputError
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import Evidence, pairs_across_datasets
-from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.rules import Rules, resolve_rules
-from unidist.labelspace.solve.solver import choose_groups
 from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes
+from unidist.parsing.csv_files import csv_bytes
+
+if TYPE_CHECKING:
+    from unidist.labelspace.review.findings import Findings
 
 
-def classes_as_labels(space: LabelSpace) -> list[Label]:
-    return [Label("", str(index), own.name) for index, own in enumerate(space.classes)]
+def with_fixed_classes(fixed: LabelSpace | None, labels: Sequence[Label]) -> list[Label]:
+    """Return a label for each fixed class, and then `labels`."""
+    classes = fixed.classes if fixed else ()
+    return [*(Label("", str(index), unified.name) for index, unified in enumerate(classes)), *labels]
 
 
 def pairs_to_try(evidence: Evidence, labels: Sequence[Label], tau: float) -> list[Group]:
@@ -26,32 +32,55 @@ def pairs_to_try(evidence: Evidence, labels: Sequence[Label], tau: float) -> lis
     return pairs_across_datasets(evidence.convincing(tau), labels)
 
 
-def expansion_rules(config: UnifyConfig, space: LabelSpace, new: Sequence[Label]) -> Rules:
-    """The rules that name a new label, with each old label standing for its class."""
-    members, first_new = [*space.labels, *new], len(space.classes)
-    place = [*space.class_ids(space.labels), *range(first_new, first_new + len(new))]
-    rules = resolve_rules(config, members)
-    force = [group for group in rules.forced if place[group[-1]] >= first_new]
-    forced = connected_sets([place[member] for member in group] for group in force)
-    forbidden = [(place[first], place[second]) for first, second in rules.forbidden]
+def expansion_rules(
+    config: UnifyConfig, fixed: LabelSpace, new: Sequence[Label], ancestors: Mapping[Label, Sequence[Label]]
+) -> Rules:
+    """Return the rules that name a new label, with each old label standing for its class.
+
+    Unless it is forced to, no label joins the class of its ancestor or descendant: a head for animals finds every
+    cat, so the one-sided evidence cannot keep them apart.
+    """
+    labels, first_new = [*fixed.labels, *new], len(fixed.classes)
+    position = [*fixed.class_ids(fixed.labels), *range(first_new, first_new + len(new))]
+    rules = resolve_rules(config, labels)
+    force = [group for group in rules.forced if position[group[-1]] >= first_new]
+    forced = connected_sets([position[member] for member in group] for group in force)
+    forbidden: list[Group] = [(position[first], position[second]) for first, second in rules.forbidden]
     for group in forced:
         if len(group) > 2 or group in forbidden:
-            named = ", ".join(references(members)[member] for own in force for member in own if place[member] in group)
+            named = ", ".join(references(labels)[label] for rule in force for label in rule if position[label] in group)
             raise InputError(f"unify.force: {named} cannot share a class without changing the old ones, or a `forbid`.")
-    return Rules(forced, list(forbidden), {place[label]: name for label, name in rules.names.items()})
+
+    position_of = dict(zip(labels, position, strict=True))
+    related = {
+        tuple(sorted((position_of[label], position_of[ancestor])))
+        for label in labels
+        for ancestor in ancestors.get(label, ())
+        if ancestor in position_of
+    }
+    names = {position[label]: name for label, name in rules.names.items() if position[label] >= first_new}
+    return Rules(forced, forbidden + sorted(related - set(forced)), names)
 
 
-def expanded_space(
-    space: LabelSpace, labels: Sequence[Label], costs: dict[Group, float], limit: float, rules: Rules
-) -> LabelSpace:
-    """Classes keep their ids and names. Labels that join none below a cost of `limit` are appended."""
-    terms = {pair: cost - limit for pair, cost in rules.allowed_groups(CostTable(costs), labels).items()}
-    joins = {pair[0]: pair[1] for pair in choose_groups(terms, rules.required)}
+def expanded_classes(
+    fixed: LabelSpace, groups: Sequence[Group], labels: Sequence[Label], names: Mapping[int, str]
+) -> tuple[UnifiedClass, ...]:
+    """Return the fixed classes with the labels that join them, then a class for each new label that joins none."""
+    of_fixed, alone = groups[: len(fixed.classes)], groups[len(fixed.classes) :]
     kept = tuple(
-        UnifiedClass(own.name, (*own.members, labels[joins[index]])) if index in joins else own
-        for index, own in enumerate(space.classes)
+        UnifiedClass(unified.name, (*unified.members, *(labels[member] for member in group[1:])))
+        for unified, group in zip(fixed.classes, of_fixed, strict=True)
     )
-    alone = [label for label in range(len(kept), len(labels)) if label not in joins.values()]
-    chosen = {position: rules.names[label] for position, label in enumerate(alone) if label in rules.names}
-    added = name_classes([(label,) for label in alone], labels, chosen, taken=[own.name for own in kept])
-    return LabelSpace(kept + added, exhaustive=space.exhaustive)
+    chosen = {index: names[label] for index, (label,) in enumerate(alone) if label in names}
+    return kept + name_classes(alone, labels, chosen, taken=[unified.name for unified in kept])
+
+
+def expansion_bytes(findings: "Findings") -> bytes:
+    """Return expansion.csv: each pair of a class and a new label that was costed."""
+    assert findings.evidence is not None
+    labels, ap = findings.labels, findings.evidence.ap
+    rows = (
+        [labels[new].name, old, labels[old].name, cost, ap[new, new], ap[old, new]]
+        for (old, new), cost in sorted(findings.tried.costs.items())
+    )
+    return csv_bytes(["label", "class_id", "class", "cost", "own_ap", "class_ap"], rows)

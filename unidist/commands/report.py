@@ -1,0 +1,12 @@
+from unidist.commands import ConfigFile, Overrides, Overwrite, command, read_config
+
+
+@command("unidist report farm.yaml")
+def report(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Write report.html, with as much as has been done, and show the classes."""
+    from unidist.pipeline import jobs
+    from unidist.report.terminal import print_run
+
+    settings = read_config(config, overrides)
+    outcome = jobs.report(settings, overwrite=overwrite)
+    print_run(outcome.space, outcome.metrics, settings.output)

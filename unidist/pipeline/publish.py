@@ -1,0 +1,165 @@
+"""The one place that puts results where users find them: as a whole, and never over a file of theirs.
+
+published.json lists the checksum of every result at the top of an output. New results are first written to a staging
+folder, then listed, and only then copied into place. So if a job is killed on the way, the next one finishes the copy.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from unidist.parsing.json_files import json_bytes
+from unidist.pipeline import results
+from unidist.state import checksum, lease
+from unidist.state.lease import Lease
+from unidist.state.ownership import clear_if_damaged, read_if_whole, refusal_to_replace, set_aside
+from unidist.storage import Location
+
+FORMAT = 1
+FILE = "published.json"
+STAGING = ".publishing"
+
+
+class Ledger(msgspec.Struct):
+    format: int
+    files: dict[str, str]  # the checksum of each result
+    label_spaces: dict[str, str]  # the digest of the label space that a result was made for
+    pending: list[str]  # results that are yet to be copied from the staging folder, or removed
+
+
+def read_ledger(output: Location) -> Ledger | None:
+    return read_if_whole(output / FILE, Ledger, FORMAT)
+
+
+class Publisher:
+    """Writes the results of the job that holds an output's lease.
+
+    Args:
+        overwrite: replace files that unidist did not write.
+        inputs: results that the job reads as its input. If the user has edited one, it is left as it is.
+    """
+
+    def __init__(self, output: Location, *, overwrite: bool = False, inputs: Collection[str] = ()) -> None:
+        self._output = output
+        self._overwrite = overwrite
+        self._stored = read_ledger(output)
+        self._ledger = self._stored or Ledger(FORMAT, _recognised_results(output), {}, [])
+        self._finish_pending()
+        self._left_alone = {name for name in inputs if self._is_foreign(name)}
+
+    def require_free(self, names: Iterable[str]) -> None:
+        """Refuse now, and not after hours of work, if a user's file is where one of these results would go."""
+        for name in names:
+            is_damaged_model = name in self._ledger.files and results.is_model_file(name)
+            if not (self._overwrite or is_damaged_model or name in self._left_alone) and self._is_foreign(name):
+                raise refusal_to_replace(self._output / name)
+
+    def publish(self, files: Mapping[str, bytes | None], label_space: str | None = None) -> None:
+        """Make `files` current, all or none of them, and withdraw the results that they outdate.
+
+        None withdraws a result. A folder's files are written in the order given, so put the one that readers look
+        for last. `label_space` is the digest of the label space that these results were made for.
+        """
+        written = {name: data for name, data in files.items() if data is not None and name not in self._left_alone}
+        changed = [name for name, data in written.items() if (self._output / name).read_if_present() != data]
+        self.require_free(changed)
+
+        outdated = [name for new in changed for name in results.OUTDATES.get(new, ())]
+        unwanted = {*outdated, *(name for name, data in files.items() if data is None)} - written.keys()
+        withdrawn = [name for name in sorted(unwanted & self._ledger.files.keys()) if not self._is_foreign(name)]
+        # A folder is replaced whole, so that the staging folder holds a complete model.
+        changed_tops = {name.partition("/")[0] for name in changed}
+        staged = [name for name in written if name.partition("/")[0] in changed_tops]
+        for name in staged:
+            (self._output / STAGING / name).write(written[name])
+            if results.is_model_file(name) and name in changed and not self._overwrite and self._is_foreign(name):
+                set_aside(self._output / name, (self._output / name).read())
+
+        checksums = {name: digest for name, digest in self._ledger.files.items() if name not in withdrawn}
+        checksums |= {name: checksum(data) for name, data in written.items()}
+        spaces = self._ledger.label_spaces | (dict.fromkeys(written, label_space) if label_space else {})
+        self._ledger = Ledger(FORMAT, checksums, spaces, [*staged, *withdrawn])
+        self._save()
+        if self._ledger.pending:
+            self._finish_pending()
+
+    def _finish_pending(self) -> None:
+        """Remove all old files before the first new one is copied, so that no reader finds the two mixed."""
+        for name in reversed(self._ledger.pending):
+            (self._output / name).delete()
+        for name in self._ledger.pending:
+            if name in self._ledger.files and (data := (self._output / STAGING / name).read_if_present()) is not None:
+                (self._output / name).write(data)
+        self._ledger = msgspec.structs.replace(self._ledger, pending=[])
+        self._save()
+        (self._output / STAGING).delete_all()
+
+    def _save(self) -> None:
+        if self._ledger != self._stored and (self._ledger.files or self._stored):
+            (self._output / FILE).write(json_bytes(self._ledger))
+            self._stored = self._ledger
+
+    def _is_foreign(self, name: str) -> bool:
+        data = (self._output / name).read_if_present()
+        return data is not None and checksum(data) != self._ledger.files.get(name)
+
+
+@contextmanager
+def publishing(
+    output: Location, command: str, names: Iterable[str], *, overwrite: bool, inputs: Collection[str] = ()
+) -> Iterator[tuple[Lease, Publisher]]:
+    """Take the lease on an output, and make sure that the results with these `names` can be published there."""
+    clear_if_damaged(output / lease.FILE, lease.Holder, lease.FORMAT, overwrite=overwrite)
+    with Lease(output, f"unidist {command}") as held:
+        clear_if_damaged(output / FILE, Ledger, FORMAT, overwrite=overwrite)
+        publisher = Publisher(output, overwrite=overwrite, inputs=inputs)
+        publisher.require_free(names)
+        yield held, publisher
+
+
+def _recognised_results(output: Location) -> dict[str, str]:
+    """Return the checksums of the results in an output that has no ledger, as none had before there was one."""
+    checksums: dict[str, str] = {}
+    for pattern, (beginning, companions) in results.BEGINNINGS.items():
+        folder = posixpath.dirname(pattern)
+        names = [posixpath.join(folder, name) for name in _children(output / folder)] if "*" in pattern else [pattern]
+        for name in names:
+            file = output / name
+            if fnmatchcase(name, pattern) and file.is_file() and re.match(beginning, file.read(1024), re.DOTALL):
+                present = [other for other in (name, *companions) if (output / other).is_file()]
+                checksums |= {other: checksum((output / other).read()) for other in present}
+    return checksums
+
+
+def _children(folder: Location) -> list[str]:
+    return folder.children() if folder.is_folder() else []
+
+
+class _Receipt(msgspec.Struct):
+    format: int
+    sha256: list[str]  # of the newest content and the one before, since a job may die between the two writes
+
+
+def may_replace(file: Location) -> bool:
+    """Return whether a single file is absent, or is as `publish_file` left it."""
+    data = file.read_if_present()
+    receipt = read_if_whole(_receipt_of(file), _Receipt, FORMAT)
+    return data is None or (receipt is not None and checksum(data) in receipt.sha256)
+
+
+def publish_file(file: Location, data: bytes, *, overwrite: bool) -> None:
+    """Write a result that is no part of a run. A hidden file beside it records that unidist wrote it."""
+    earlier = file.read_if_present()
+    if earlier != data and not overwrite and not may_replace(file):
+        raise refusal_to_replace(file)
+    checksums = [checksum(content) for content in (data, earlier) if content is not None]
+    _receipt_of(file).write(json_bytes(_Receipt(FORMAT, checksums)))
+    file.write(data)
+
+
+def _receipt_of(file: Location) -> Location:
+    return file.parent / f".{file.name}.unidist"

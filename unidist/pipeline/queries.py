@@ -1,0 +1,50 @@
+"""The commands that only read. They take no lease, so they may run beside a job on the same output."""
+
+from collections.abc import Sequence
+
+from unidist.config import Config
+from unidist.data.checks.problems import Problem
+from unidist.data.dataset import Dataset
+from unidist.data.labels import find_label
+from unidist.errors import InputError
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.review.explain import reasons
+from unidist.pipeline.jobs import model_behind_costs, prepare
+from unidist.pipeline.plan import Plan, plan_run
+from unidist.pipeline.stages.check import check_data
+from unidist.pipeline.stages.detections import check_result_files
+from unidist.pipeline.stages.label_space import learn_space
+from unidist.pipeline.workspace import reading
+
+_FEWEST_IMAGES_TO_STORE = 2000  # so that a check of small data sets writes nothing
+
+
+def check(config: Config, most_per_kind: int) -> tuple[list[Dataset], list[Problem]]:
+    """Read the data sets and their result files, and return what is wrong with them."""
+    with reading(config) as workspace:
+        datasets, problems = check_data(
+            workspace, config, most_per_kind=most_per_kind, fewest_to_store=_FEWEST_IMAGES_TO_STORE
+        )
+    if not any(problem.severity == "error" for problem in problems):
+        problems += check_result_files(config, datasets)
+    return datasets, problems
+
+
+def explain(config: Config, first: str, second: str) -> list[str]:
+    """Return the lines that say why two labels were merged, or were not."""
+    plan = plan_run(config)
+    if not plan.learns:
+        given = config.label_space or config.train.start or config.only
+        raise InputError(f"label_space: the merges are those of {given}, which gives no reasons.")
+    review, pair = review_of(plan, [first, second])
+    if pair[0] == pair[1]:
+        raise InputError(f"explain: '{first}' and '{second}' are the same label. Name two.")
+    return reasons(pair[0], pair[1], review.findings, review.rules, review.space)
+
+
+def review_of(plan: Plan, named: Sequence[str] = ()) -> tuple[Review, list[int]]:
+    """Learn a plan's label space without publishing it. Also return the positions of the `named` labels."""
+    with reading(plan.config) as workspace:
+        workspace, plan, data = prepare(workspace, plan, images=plan.has_partitioned_model)
+        positions = [find_label(reference, data.labels, "explain") for reference in named]
+        return learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data)), positions

@@ -1,0 +1,55 @@
+"""The names of the results at the top of an output, and how they depend on each other."""
+
+from unidist.models import CONFIG, MODEL, WEIGHTS
+from unidist.training import BEST
+
+LABEL_SPACE = "label_space.json"
+LABELS = "labels.csv"
+MERGE_COSTS = "merge_costs.csv"
+RELATIONS = "relations.csv"
+EXPANSION = "expansion.csv"
+RESOLVED_CONFIG = "resolved_config.yaml"
+METRICS = "metrics.json"
+CORRESPONDENCES = "correspondences.csv"
+REPORT = "report.html"
+PREDICTIONS = "predictions"
+CHECKSUMS = "checksums.json"  # in a model's folder
+SWEEP = "sweep.json"
+
+OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
+OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, CONFIG))
+OF_EVALUATION = (CORRESPONDENCES, METRICS)
+
+# What is withdrawn when a result changes. A model took long to train, so it stays, and is reported as stale.
+OUTDATES = {
+    LABEL_SPACE: (REPORT,),
+    f"{MODEL}/{WEIGHTS}": (*OF_EVALUATION, REPORT),
+    METRICS: (REPORT,),
+}
+
+_JSON = rb'\{\n  "format": 1,\n  "%b": '
+_PLOTS = tuple(f"experiments/{name}.png" for name in ("bias", "training", "selection", "methods"))
+
+# For outputs without a ledger: how each result begins, and the other files that it vouches for.
+BEGINNINGS: dict[str, tuple[bytes, tuple[str, ...]]] = {
+    LABEL_SPACE: (_JSON % b"objective", ()),
+    LABELS: (rb"dataset,id,name\n", ()),
+    MERGE_COSTS: (rb"members,cost,([a-z_]+,)*exhaustive\n", ()),
+    RELATIONS: (rb"parent,child,parent_ap_on_child,", ()),
+    EXPANSION: (rb"label,class_id,class,cost,own_ap,class_ap\n", ()),
+    RESOLVED_CONFIG: (rb"format: 1\nroot: ", ()),
+    METRICS: (_JSON % b"partitioned", ()),
+    CORRESPONDENCES: (rb"dataset,label,class_id,class,how\n", ()),
+    REPORT: (rb"<!doctype html>.* unidist</title>", ()),
+    f"{PREDICTIONS}/*_on_*.json": (rb'\[(\]$|\{"image_id":[^ ])', ()),
+    f"{MODEL}/{CONFIG}": (_JSON % b"classes", OF_MODEL[:3]),
+    f"{BEST}/{CONFIG}": (_JSON % b"classes", OF_MODEL[4:7]),
+    SWEEP: (_JSON % b"validation", ()),
+    "trials.csv": (rb"method,status,steps_taken,", ()),
+    "metric/metric.json": (_JSON % b"method", ("metric/metric.npz", "metric/backbone.safetensors")),
+    "experiments/experiments.json": (_JSON % b"measurements", _PLOTS),
+}
+
+
+def is_model_file(name: str) -> bool:
+    return name in OF_MODEL

@@ -1,0 +1,124 @@
+"""Reading a config's data sets, and checking them. Inspecting a split's images is a stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from unidist.config import Config
+from unidist.console import log
+from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
+from unidist.data.dataset import Dataset, ReadOptions, read_datasets
+from unidist.data.images.inspection import IMAGES_PER_SHARD, inspect_here, inspect_images
+from unidist.data.labels import Label, find_label
+from unidist.data.parents import Parents, ancestors_across, with_own_parents
+from unidist.data.table import Annotations, Arrays, joined_arrays
+from unidist.errors import InputError, SourceError
+from unidist.parallel import in_batches
+from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.workspace import Workspace
+from unidist.state.stage import fingerprint
+from unidist.storage import Location
+
+
+@dataclass(frozen=True)
+class CheckedData:
+    """A config's data sets, in which the check found no error."""
+
+    datasets: list[Dataset]
+    unseen: list[Dataset]  # read only if the images are
+    warnings: list[Problem]
+    ancestors: dict[Label, list[Label]]  # of every label, in any data set
+    has_images: bool  # whether they were found and opened
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """All data sets' labels. In the partitioned model, each is a class."""
+        return [label for dataset in self.datasets for label in dataset.labels]
+
+    def splits(self, split: str) -> dict[str, Annotations]:
+        """Return one split of each data set that has it."""
+        return {dataset.name: dataset.splits[split] for dataset in self.datasets if split in dataset.splits}
+
+    def require_images(self) -> None:
+        for dataset in (*self.datasets, *self.unseen):
+            for split, annotations in dataset.splits.items():
+                if annotations.image_folder is None:
+                    advice = f"Set `images` in {dataset.name}'s {split} split."
+                    raise SourceError(annotations.source, f"found no images for these annotations. {advice}")
+
+
+def load_data(
+    workspace: Workspace, config: Config, *, images: bool = True, fixed_labels: Sequence[Label] = ()
+) -> CheckedData:
+    """Read the data sets, log their warnings, and refuse their errors.
+
+    Without `images`, only annotations are read. `fixed_labels` are an earlier run's, which `parents` may name.
+    """
+    datasets, problems = check_data(workspace, config, images=images, fixed_labels=fixed_labels)
+    raise_or_log(problems)
+    if not any(dataset.labels for dataset in datasets):
+        raise InputError("datasets: none of them has a class. Check the annotations.")
+    parents = _parents_among_read(config, images)
+    datasets = with_own_parents(datasets, parents)
+    return CheckedData(
+        datasets=[dataset for dataset in datasets if dataset.name in config.datasets],
+        unseen=[dataset for dataset in datasets if dataset.name in config.unseen],
+        warnings=problems,
+        ancestors=ancestors_across(datasets, parents),
+        has_images=images,
+    )
+
+
+def check_data(
+    workspace: Workspace,
+    config: Config,
+    *,
+    images: bool = True,
+    fixed_labels: Sequence[Label] = (),
+    most_per_kind: int = SHOWN_PER_KIND,
+    fewest_to_store: int = 0,
+) -> tuple[list[Dataset], list[Problem]]:
+    """Return all that can be read, and its problems. Splits of under `fewest_to_store` images leave no stage."""
+    configs = {**config.datasets, **(config.unseen if images else {})}
+    log.info("Checking %s.", ", ".join(configs))
+    options = ReadOptions(
+        images="all" if images else "needed",
+        inspect=partial(_inspect, workspace, fewest_to_store),
+        duplicates=config.duplicates,
+        most_per_kind=most_per_kind,
+        by_content=config.identify_images == "content",
+    )
+    datasets, problems = read_datasets(configs, options)
+    if not any(problem.severity == "error" for problem in problems):
+        try:
+            ancestors_across(datasets, _parents_among_read(config, images))
+        except SourceError as error:
+            problems.append(Problem("error", "bad-classes", error.source, error.record, error.cause))
+    return datasets, problems + _unknown_matches(config, datasets)
+
+
+def _parents_among_read(config: Config, images: bool) -> Parents:
+    return config.parents if images else config.parents_without(config.unseen)
+
+
+def _unknown_matches(config: Config, datasets: Sequence[Dataset]) -> list[Problem]:
+    problems = []
+    for dataset in datasets:
+        if dataset.name in config.unseen and dataset.labels:
+            for name in config.unseen[dataset.name].matches:
+                try:
+                    find_label(f"{dataset.name}:{name}", dataset.labels, "matches")
+                except SourceError as error:
+                    problems.append(Problem("error", "bad-classes", f"unseen.{dataset.name}", None, str(error)))
+    return problems
+
+
+def _inspect(workspace: Workspace, fewest_to_store: int, title: str, folder: Location, files: Sequence[Any]) -> Arrays:
+    if len(files) < fewest_to_store:
+        return inspect_here(title, folder, files)
+    stage = workspace.stage("pictures", version=1, split=title, pictures=fingerprint(files))
+    if not stage.done:
+        shards = numbered(in_batches(files, IMAGES_PER_SHARD))
+        write_shards(stage, shards, workspace.cluster.map_where_quicker, inspect_images, folder, f"Inspecting {title}")
+    return joined_arrays(read_shards(stage))

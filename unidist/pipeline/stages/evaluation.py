@@ -1,0 +1,112 @@
+"""Scoring models on the validation and test splits, and on data sets that they have not seen."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unidist.config import Config
+from unidist.console import log
+from unidist.data.table import Annotations
+from unidist.labelspace.correspondence import Correspondence, correspond, correspondences_bytes
+from unidist.labelspace.space import LabelSpace
+from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
+from unidist.parsing.json_files import json_bytes
+from unidist.pipeline import results
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.models import ModelStage
+from unidist.pipeline.stages.predictions import predict_split, read_detections, read_masks
+from unidist.pipeline.workspace import Workspace
+from unidist.report.metrics import new_metrics
+from unidist.state.stage import Stage
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]  # as in metrics.json
+    correspondences: bytes | None  # as in correspondences.csv, if there are unseen data sets
+
+    def files(self) -> dict[str, bytes | None]:
+        return {results.CORRESPONDENCES: self.correspondences, results.METRICS: json_bytes(self.metrics)}
+
+
+def evaluate_models(
+    workspace: Workspace, config: Config, data: CheckedData, models: Sequence[ModelStage]
+) -> Evaluation:
+    """Score each model on the classes that each data set labels, and the last one on the unseen data sets too."""
+    log.info("Evaluating: %s.", ", ".join(model.name for model in models))
+    metrics = new_metrics()
+    by_split = {"val": metrics, "test": metrics["test"]}
+    for model in models:
+        for split_name, scores in by_split.items():
+            for dataset, split in data.splits(split_name).items():
+                classes = [(index,) for index in model.space.class_ids(split.labels)]
+                scores[model.name][dataset] = _score(workspace, data, model, split, classes)
+
+    last = models[-1]
+    correspondences = find_correspondences(config, data, last.space)
+    matching = "vectors" if config.unify.vectors else "names"
+    if correspondences and matching == "names":
+        log.info(
+            "There are no word vectors (unify.vectors), so unseen labels are matched by name, then by containment."
+        )
+    for unseen in data.unseen:
+        _log_guesses(unseen.name, correspondences[unseen.name], last.space)
+        matched = [match.classes for match in correspondences[unseen.name]]
+        for split_name, scores in by_split.items():
+            if split_name in unseen.splits:
+                expected = _score(workspace, data, last, unseen.splits[split_name], matched)
+                scores["unseen"][unseen.name] = expected | {"matching": matching}
+    matches = [match for of_dataset in correspondences.values() for match in of_dataset]
+    return Evaluation(metrics, correspondences_bytes(matches, last.space) if correspondences else None)
+
+
+def find_correspondences(config: Config, data: CheckedData, space: LabelSpace) -> dict[str, list[Correspondence]]:
+    """Return the classes that stand for each label of each unseen data set."""
+    return {
+        dataset.name: correspond(dataset.labels, space, config.unify.vectors, config.unseen[dataset.name].matches)
+        for dataset in data.unseen
+    }
+
+
+def scored_detections(
+    workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, columns: list[int]
+) -> Stage:
+    task = Detect(columns, SCORED_FLOOR, SCORED_PER_IMAGE, model.has_masks and split.has_masks)
+    return predict_split(workspace, data, model, split, task)
+
+
+def _log_guesses(dataset: str, matches: Sequence[Correspondence], space: LabelSpace) -> None:
+    for match in matches:
+        if match.how == "containment":
+            names = ", ".join(space.classes[index].name for index in match.classes)
+            log.info("By containment, %s:%s is scored as %s.", dataset, match.label.name, names)
+    if unmatched := [match.label.name for match in matches if match.how == "none"]:
+        log.warning("No class stands for %s, so AP is 0 there. Set unseen.%s.matches.", ", ".join(unmatched), dataset)
+
+
+def _score(
+    workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, classes: Sequence[Sequence[int]]
+) -> dict[str, object]:
+    """Score a model on a split. `classes` holds the model's classes that stand for each of the split's labels."""
+    columns = list(dict.fromkeys(index for of_label in classes for index in of_label))
+    column_of = {index: column for column, index in enumerate(columns)}
+    places = [[column_of[index] for index in of_label] for of_label in classes]
+    with_masks = model.has_masks and split.has_masks
+    predicted = scored_detections(workspace, data, model, split, columns)
+    truth = [split.scoring_digest(), with_masks and split.masks_digest()]
+    stage = workspace.stage("score", version=2, detections=predicted.digest, truth=truth, places=places)
+    if not stage.done:
+        from unidist.scoring.expected import expected_scores
+        from unidist.scoring.scores import warn_of_crowding
+
+        warn_of_crowding(split, SCORED_PER_IMAGE)
+        detections = read_detections(predicted)
+        scores = expected_scores(split, detections, places)
+        if with_masks:  # Without their boxes, so that the masks' areas decide their sizes.
+            unboxed = replace(detections, xywh=np.full_like(detections.xywh, np.nan))
+            scores["masks"] = expected_scores(split, unboxed, places, read_masks(predicted))
+        stage.finish({"scores.json": json_bytes(scores)})
+    return json.loads(stage.read("scores.json"))

@@ -1,0 +1,132 @@
+"""Gathering what report.html shows. What takes long is a stage."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from pyarrow import csv
+
+from unidist.data.dataset import Dataset
+from unidist.data.images.decoding import ImageFinder, UndecodableError, load_image
+from unidist.data.labels import Label
+from unidist.data.table import Annotations, Floats
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.space import LabelSpace
+from unidist.parallel import map_in_batches, map_in_threads
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.evaluation import scored_detections
+from unidist.pipeline.stages.models import ModelStage
+from unidist.pipeline.stages.predictions import read_image_detections
+from unidist.pipeline.staleness import stale_results
+from unidist.pipeline.workspace import Workspace
+from unidist.report import crops
+from unidist.report.contents import Contents, Sample
+from unidist.report.drawing import draw_detections, jpeg_bytes
+from unidist.state.stage import fingerprint
+from unidist.training import LOSS_CURVE
+
+_SAMPLES_PER_DATASET = 3
+_SAMPLE_SIDE = 480  # pixels
+_SHOWN_SCORE = 0.5
+
+
+def render_report(
+    workspace: Workspace,
+    data: CheckedData,
+    space: LabelSpace,
+    review: Review | None,
+    models: Sequence[ModelStage],
+    metrics: Mapping[str, Any],
+) -> bytes:
+    """Return report.html. It shows the losses of all `models`, and detections of the last."""
+    from unidist.report.run_page import run_page  # matplotlib is slow to import
+
+    contents = Contents(
+        title=workspace.output.name,
+        space=space,
+        datasets=[*data.datasets, *data.unseen],
+        problems=data.warnings,
+        crops={label: strip for dataset in data.datasets for label, strip in _strips(workspace, dataset).items()},
+        review=review,
+        classes_by_lambda=_classes_by_lambda(workspace, review) if review else (),
+        metrics=metrics,
+        losses={model.name: _losses(model) for model in models if LOSS_CURVE in model.stage.files},
+        samples=list(_samples(workspace, data, models[-1])) if models else (),
+        has_checked_images=data.has_images,
+        stale=stale_results(workspace.output),
+    )
+    return run_page(contents)
+
+
+def _strips(workspace: Workspace, dataset: Dataset) -> dict[Label, bytes]:
+    """Return a strip of crops for each label: from validation, which decided its merges, and then from training."""
+    chosen: list[list[crops.BoxInImage]] = [[] for _ in dataset.labels]
+    for name in ("val", "train"):
+        split = dataset.splits.get(name)
+        if split and split.image_folder and any(len(boxes) < crops.COUNT for boxes in chosen):
+            chosen = [(boxes + more)[: crops.COUNT] for boxes, more in zip(chosen, _example_boxes(split), strict=True)]
+    if not any(chosen):
+        return {}
+    digests = [split.images_digest() for split in dataset.splits.values()]
+    places = fingerprint([[(box.file.name, box.xywh) for box in boxes] for boxes in chosen])
+    stage = workspace.stage("crops", version=1, dataset=dataset.name, pictures=digests, places=places)
+    if not stage.done:
+        strips = map_in_batches(map_in_threads, _draw_strips, None, chosen, f"Cutting out examples of {dataset.name}")
+        stage.finish({"strips.msgpack": msgspec.msgpack.encode(strips)})
+    return dict(zip(dataset.labels, msgspec.msgpack.decode(stage.read("strips.msgpack")), strict=True))
+
+
+def _example_boxes(split: Annotations) -> Iterator[list[crops.BoxInImage]]:
+    """Yield a few boxes for each label. Where only the annotations were checked, their files are looked for now."""
+    assert split.image_folder is not None
+    finder = None if split.images.bytes.any() else ImageFinder(split.image_folder.files())
+    for rows in crops.choose_boxes(split):
+        boxes = []
+        for image, xywh in zip(split.boxes.image[rows].tolist(), split.boxes.xywh[rows].tolist(), strict=True):
+            stated = split.images.file[image].as_py()
+            name = finder.find(stated) if finder else stated
+            if name:
+                boxes.append(crops.BoxInImage(split.image_folder / name, split.image_file(image)[1], xywh))
+        yield boxes
+
+
+def _draw_strips(_: None, boxes_by_label: Sequence[list[crops.BoxInImage]]) -> list[bytes]:
+    return [crops.draw_strip(boxes) for boxes in boxes_by_label]
+
+
+def _classes_by_lambda(workspace: Workspace, review: Review) -> list[tuple[float, int]]:
+    findings, config = review.findings, review.findings.config
+    costs = fingerprint(sorted(findings.tried.costs.items()))
+    settings = [config.lambda_, config.tau, config.weighting, review.rules.forced, review.rules.forbidden]
+    stage = workspace.stage("lambdas", version=1, labels=len(findings.labels), costs=costs, settings=settings)
+    if not stage.done:
+        stage.finish({"classes.json": msgspec.json.encode(review.classes_by_lambda())})
+    return msgspec.json.decode(stage.read("classes.json"), type=list[tuple[float, int]])
+
+
+def _losses(model: ModelStage) -> dict[str, Floats]:
+    table = csv.read_csv(io.BytesIO(model.stage.read(LOSS_CURVE)))
+    return {name: table[name].cast("float64").to_numpy() for name in table.column_names}
+
+
+def _samples(workspace: Workspace, data: CheckedData, model: ModelStage) -> Iterator[Sample]:
+    """Yield evenly spaced validation images, with the model's confident detections drawn on."""
+    for dataset, split in data.splits("val").items():
+        columns = model.space.class_ids(split.labels)
+        stage = scored_detections(workspace, data, model, split, columns)
+        for row in np.unique(np.linspace(0, len(split.images) - 1, _SAMPLES_PER_DATASET).astype(int)).tolist():
+            try:
+                image = load_image(*split.image_file(row))
+            except UndecodableError:
+                continue
+            scale = _SAMPLE_SIDE / max(image.size)
+            found = read_image_detections(stage, row)
+            shown = [
+                (model.space.classes[columns[label]].name, score, xywh, None)
+                for label, score, xywh in zip(found.label, found.score, (found.xywh * scale).tolist(), strict=True)
+                if score > _SHOWN_SCORE
+            ]
+            drawn = draw_detections(image.resize([max(round(side * scale), 1) for side in image.size]), shown)
+            yield Sample(f"{dataset}: {split.images.file[row].as_py()}", jpeg_bytes(drawn, quality=80))

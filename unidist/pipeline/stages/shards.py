@@ -1,0 +1,38 @@
+"""A stage whose files are computed one by one, so that it resumes where it was cut off."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from unidist.console import track
+from unidist.data.table import Arrays
+from unidist.parallel import Item, Map, Shared
+from unidist.state.stage import Stage, array_bytes
+
+
+def shard_name(number: int) -> str:
+    return f"{number:08d}.npz"
+
+
+def numbered(batches: Sequence[Sequence[Item]]) -> dict[str, Sequence[Item]]:
+    return {shard_name(number): batch for number, batch in enumerate(batches)}
+
+
+def write_shards(
+    stage: Stage,
+    shards: Mapping[str, Sequence[Item]],
+    mapper: Map,
+    function: Callable[[Shared, Sequence[Item]], Arrays],
+    shared: Shared,
+    title: str,
+) -> None:
+    """Write `function(shared, items)` under each shard's name, and commit."""
+    missing = sorted(shards.keys() - stage.reusable_files())
+    work = [shards[name] for name in missing]
+    with track(title, sum(map(len, work))) as tracker:
+        for name, arrays in zip(missing, mapper(function, shared, work), strict=True):
+            (stage.folder / name).write(array_bytes(arrays))
+            tracker.advance(len(shards[name]))
+    stage.commit(shards)
+
+
+def read_shards(stage: Stage) -> list[Arrays]:
+    return [stage.read_arrays(name) for name in stage.files]

@@ -1,0 +1,90 @@
+"""Where a command works: its output, its machines, and the right to publish there."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from unidist.config import JobConfig
+from unidist.distributed.cluster import Cluster
+from unidist.errors import InputError
+from unidist.parallel import Map, map_in_threads
+from unidist.pipeline.publish import Publisher, publishing
+from unidist.state.access import Access
+from unidist.state.record import recording
+from unidist.state.stage import Stage
+from unidist.storage import Location
+
+_RAYS_UPLOADS = "/runtime_resources/working_dir_files/"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """All that a stage needs besides its inputs. None of it counts in a fingerprint."""
+
+    output: Location
+    cluster: Cluster
+    publisher: Publisher | None = None  # None for a command that only reads
+    gpu: Literal["auto"] | bool = "auto"
+    workers: Literal["auto"] | int = "auto"
+    cost_actors: Literal["auto"] | int = "auto"
+
+    def stage(self, name: str, **inputs: object) -> Stage:
+        return Stage(self.output, name, **inputs)
+
+    def publish(self, files: Mapping[str, bytes | None], label_space: str | None = None) -> None:
+        """See `Publisher.publish`."""
+        assert self.publisher is not None, "only a command that holds the lease may publish"
+        self.publisher.publish(files, label_space)
+
+    @cached_property
+    def on_gpu(self) -> bool:
+        return self.cluster.uses_gpus(self.gpu)
+
+    @cached_property
+    def worker_count(self) -> int:
+        """The number of processes that may run a model."""
+        return self.cluster.workers(self.workers, gpu=self.on_gpu)
+
+    @property
+    def cost_mapper(self) -> Map:
+        if self.cost_actors == "auto":
+            return self.cluster.map_where_quicker
+        return self.cluster.actors(self.cost_actors) if self.cost_actors else map_in_threads
+
+
+@contextmanager
+def reading(config: JobConfig) -> Iterator[Workspace]:
+    """Yield a workspace that publishes nothing, and so may be used beside a job on the same output."""
+    with Cluster(config.cluster) as cluster:
+        yield Workspace(config.output, cluster)
+
+
+@contextmanager
+def working_on(
+    config: JobConfig,
+    command: str,
+    results: Collection[str],
+    *,
+    seeds: dict[str, int],
+    overwrite: bool = False,
+    inputs: Collection[str] = (),
+) -> Iterator[Workspace]:
+    """Take the lease on the config's output, record the command in run.json, and yield the workspace.
+
+    `results` names the files that the command may publish. `overwrite` and `inputs` are those of `Publisher`.
+    """
+    output = config.output
+    if _RAYS_UPLOADS in output.path:
+        raise InputError(
+            f"output: {output} is in the job's temporary folder, which Ray deletes. Add output=s3://bucket/prefix."
+        )
+    settings = config.model_dump(mode="json", by_alias=True, exclude_none=True)
+    with (
+        publishing(output, command, results, overwrite=overwrite, inputs=inputs) as (lease, publisher),
+        recording(output, lease, command, seeds, settings, overwrite=overwrite),
+        Cluster(config.cluster) as cluster,
+    ):
+        Access((), output).prove()
+        yield Workspace(output, cluster, publisher)
