@@ -197,8 +197,9 @@ def variables(monkeypatch):
         s3._client.cache_clear()
 
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(retries, "_has_answered", False)
+    s3.S3Location._connection.cache_clear()
     yield change
+    s3.S3Location._connection.cache_clear()
     s3._client.cache_clear()
 
 

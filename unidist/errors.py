@@ -20,15 +20,22 @@ class SourceError(InputError):
 
     def __init__(self, source: object, cause: str, record: str | None = None) -> None:
         super().__init__(str(source), cause, record)
-        self.source, self.cause, self.record = str(source), cause, record
+        self.source = str(source)
+        self.cause = cause
+        self.record = record
 
     def __str__(self) -> str:
         place = f"{self.source}, {self.record}" if self.record else self.source
         return f"{place}: {self.cause}"
 
 
-class MissingFileError(InputError):
+class MissingFileError(SourceError):
     """A file does not exist."""
+
+    def __init__(
+        self, source: object, cause: str = "there is no such file. Check the path.", record: str | None = None
+    ) -> None:
+        super().__init__(source, cause, record)
 
 
 class StorageError(UnidistError):
@@ -48,8 +55,9 @@ class TrainingError(UnidistError):
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few, for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """Join the first few names for a message, and count the rest."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

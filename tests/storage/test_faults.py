@@ -2,6 +2,7 @@ import errno
 import itertools
 import json
 import os
+import pickle
 
 import pytest
 
@@ -13,9 +14,9 @@ from unidist.storage import locate, retries
 
 @pytest.fixture
 def gate(bucket, variables):
-    with Gate("127.0.0.1", os.environ["AWS_ENDPOINT_URL"]) as own:
-        variables(AWS_ENDPOINT_URL=own.address)
-        yield own
+    with Gate("127.0.0.1", os.environ["AWS_ENDPOINT_URL"]) as proxy:
+        variables(AWS_ENDPOINT_URL=proxy.address)
+        yield proxy
 
 
 @pytest.mark.parametrize("fault", ["away", "busy", "dropped", "cut", "unanswered"])
@@ -37,6 +38,50 @@ def test_an_outage_that_goes_on_is_given_up(bucket, gate, monkeypatch):
     gate.rule = lambda *_: "busy"
     with pytest.raises(StorageError, match=r"file: the store answers with an error \(SlowDown\). That went on"):
         (bucket / "file").read()
+
+
+def away_for(gate, requests):
+    faults = iter(["away"] * requests)
+    gate.rule = lambda *_: next(faults, None)
+
+
+@pytest.mark.parametrize("reason", ["it has answered", "the driver sent it"])
+def test_only_a_store_that_is_known_to_work_is_waited_for(bucket, gate, variables, monkeypatch, reason):
+    monkeypatch.setattr(retries, "FIRST_PATIENCE", 0)
+    away_for(gate, 1)
+    with pytest.raises(StorageError, match="does not answer"):
+        (bucket / "file").write(b"x")
+    bucket._connection.cache_clear()
+
+    if reason == "it has answered":
+        assert not (bucket / "file").is_file()
+    else:
+        bucket = pickle.loads(pickle.dumps(bucket))
+    away_for(gate, 3)
+    (bucket / "file").write(b"x")
+    assert (len(gate.faults), (bucket / "file").read()) == (4, b"x")
+
+
+def test_a_worker_that_gave_up_does_not_wait_again_until_the_store_is_back(bucket, gate, monkeypatch):
+    file = pickle.loads(pickle.dumps(bucket / "file"))
+    monkeypatch.setattr(retries, "FIRST_PATIENCE", 0)
+    for patience in (0, 300):
+        monkeypatch.setattr(retries, "PATIENCE", patience)
+        away_for(gate, 1)
+        with pytest.raises(StorageError, match="That went on"):
+            file.delete()
+    file.write(b"x")
+    away_for(gate, 3)
+    assert file.read() == b"x"
+
+
+def test_a_listing_goes_on_where_an_outage_stopped_it(bucket, gate):
+    for name in "abcde":
+        (bucket / name).write(b"x")
+    faults = itertools.cycle([None, "away", "busy"])
+    gate.rule = lambda *_: next(faults)
+    assert [name for name, _ in bucket._list(MaxKeys=2)] == list("abcde")
+    assert len(gate.faults) == 4
 
 
 @pytest.mark.parametrize(
@@ -67,7 +112,7 @@ def test_a_full_disk_gives_one_message_and_keeps_the_old_file(cli, small_demo, t
     monkeypatch.setattr(os, "fsync", no_room)
     with pytest.raises(StorageError, match="file: the disk is full"):
         file.write(b"new")
-    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     outcome = cli("run", small_demo, f"output={tmp_path}")
     assert (outcome.code, "the disk is full" in outcome.err, len(outcome.err.splitlines())) == (1, True, 1)
 

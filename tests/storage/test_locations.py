@@ -44,6 +44,25 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     assert locate(tmp_path / "set").files() == {"images/file": 1}
 
 
+def test_only_our_drafts_are_hidden_and_removed(tmp_path):
+    users = [".notes.unfinished", "thesis.unfinished"]
+    for name in users:
+        (tmp_path / name).write_text("mine")
+    folder = locate(tmp_path)
+    writer = (folder / "file").replacing()
+    writer.__enter__()  # and never left, as after a kill
+    assert (len(list(tmp_path.iterdir())), list(folder.files())) == (3, users)
+    folder.remove_drafts()
+    assert sorted(path.name for path in tmp_path.iterdir()) == users
+
+
+def test_a_missing_file_keeps_its_parts_on_the_way_from_a_worker(folder):
+    with pytest.raises(MissingFileError) as raised:
+        (folder / "absent").read()
+    error = pickle.loads(pickle.dumps(raised.value))
+    assert (error.source, error.cause) == (f"{folder}/absent", "there is no such file. Check the path.")
+
+
 def test_of_rivals_for_a_file_one_wins(folder):
     file = folder / "file"
     for old in (None, b"old"):

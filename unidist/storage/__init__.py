@@ -1,4 +1,4 @@
-"""Folders and S3 behind one interface, and the stages that a run keeps in them."""
+"""Folders and S3 behind one interface."""
 
 from unidist.storage.address import locate
 from unidist.storage.location import Location

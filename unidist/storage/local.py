@@ -3,17 +3,21 @@
 import errno
 import fcntl
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from unidist.errors import InputError, MissingFileError, OutageError, StorageError
+from unidist.errors import MissingFileError, OutageError, SourceError, StorageError
 from unidist.storage.location import Location, Stamp
+from unidist.storage.retries import Connection
 
-_UNFINISHED = ".unfinished"
-_OF_NETWORK_DISKS = {errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
+_DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.unfinished")  # as `replacing` makes them
+_NETWORK_FAULTS = {errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
 
 
 class LocalLocation(Location):
@@ -21,7 +25,7 @@ class LocalLocation(Location):
         return self.path
 
     def resolved(self) -> Self:
-        return type(self)(os.path.realpath(self.path))
+        return replace(self, path=os.path.realpath(self.path))
 
     def mirror(self, source: Location) -> None:
         if not isinstance(source, LocalLocation):
@@ -54,8 +58,9 @@ class LocalLocation(Location):
 
     def remove_drafts(self) -> None:
         with self._explained():
-            for draft in Path(self.path).rglob(f".*{_UNFINISHED}"):
-                draft.unlink(missing_ok=True)
+            for draft in Path(self.path).rglob(".*.unfinished"):
+                if _DRAFT_NAME.fullmatch(draft.name):
+                    draft.unlink(missing_ok=True)
 
     def swap(self, old: bytes | None, new: bytes) -> bool:
         with self._explained():
@@ -64,11 +69,17 @@ class LocalLocation(Location):
             try:
                 with suppress(OSError):  # NFS locks no folders. There, a rival is noticed at the next swap.
                     fcntl.flock(folder, fcntl.LOCK_EX)
-                if won := self.read_if_present() == old:
-                    self.write(new)
-                return won
+                if self.read_if_present() != old:
+                    return False
+                self.write(new)
+                return True
             finally:
                 os.close(folder)
+
+    @staticmethod
+    @cache
+    def _connection() -> Connection:
+        return Connection()
 
     def _list(self) -> Iterator[tuple[str, Stamp]]:
         if self.is_folder():
@@ -87,9 +98,9 @@ class LocalLocation(Location):
 
     @contextmanager
     def replacing(self) -> Iterator[BinaryIO]:
-        """`write`, for content that should not be in memory twice."""
+        """Open a draft that replaces the file once it is complete, for content too large to pass to `write`."""
         target = Path(self.path)
-        draft = target.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}")
+        draft = target.with_name(f".{uuid.uuid4().hex}.unfinished")
         with self._explained():
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -103,28 +114,29 @@ class LocalLocation(Location):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn the operating system's errors into ours."""
         try:
             yield
         except FileNotFoundError as error:
-            raise MissingFileError(f"{self}: there is no such file. Check the path.") from error
+            raise MissingFileError(self) from error
         except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(f"{self}: {error.strerror}. Check the path and its permissions.") from error
+            raise SourceError(self, f"{error.strerror}. Check the path and its permissions.") from error
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StorageError(f"{self}: the disk is full. Make room, and run the command again.") from error
-            kind = OutageError if error.errno in _OF_NETWORK_DISKS else StorageError
+            kind = OutageError if error.errno in _NETWORK_FAULTS else StorageError
             raise kind(f"{self}: {error.strerror}.") from error
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, Stamp]]:
-    """Follows links, which data sets are often made of, but not in circles."""
+    """Yield every file below a folder. Links are followed, since data sets often use them, but not in circles."""
     real = folder.resolve()
     if real in ancestors:
         return
     for entry in os.scandir(folder):
         if entry.is_dir():
             yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
-        elif entry.is_file() and not entry.name.endswith(_UNFINISHED):
+        elif entry.is_file() and not _DRAFT_NAME.fullmatch(entry.name):
             yield prefix + entry.name, _stamp(entry.stat())
 
 

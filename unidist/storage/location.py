@@ -2,16 +2,16 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from unidist.errors import MissingFileError
-from unidist.storage.retries import retried
+from unidist.storage.retries import Connection, Result
 
 
 class Stamp(NamedTuple):
-    """Changes whenever a file does, and is known without reading it."""
+    """A mark that changes whenever a file does, and is known without reading the file."""
 
     size: int
     version: str
@@ -22,6 +22,11 @@ class Location(ABC):
     """A file or a folder. It holds no connection, so it can be sent to a worker."""
 
     path: str  # absolute and normalised
+    in_worker: bool = field(default=False, kw_only=True, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Mark the copy that is sent to a worker, which then sits out an outage from its first request on."""
+        return vars(self) | {"in_worker": True}
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=posixpath.normpath(posixpath.join(self.path, name)))
@@ -41,7 +46,7 @@ class Location(ABC):
 
     def read(self, limit: int | None = None, start: int = 0) -> bytes:
         """Return the file, or up to `limit` bytes from `start`. Raises `MissingFileError` if there is none."""
-        return retried(lambda: self._read(limit, start))
+        return self._retried(lambda: self._read(limit, start))
 
     def read_if_present(self) -> bytes | None:
         try:
@@ -54,14 +59,15 @@ class Location(ABC):
         return {name: stamp.size for name, stamp in self.stamps().items()}
 
     def stamps(self) -> dict[str, Stamp]:
+        """Return the stamp of every file below this folder, by relative name, in sorted order."""
         return dict(sorted(self._list()))
 
     def write(self, data: bytes) -> None:
         """Replace the file in one step: a reader sees all of the old content or all of the new."""
-        retried(lambda: self._write(data))
+        self._retried(lambda: self._write(data))
 
     def some_file(self) -> Self | None:
-        """This file, or any one below this folder, without listing them all."""
+        """Return this file, or any one below this folder, without listing them all."""
         return self if self.is_file() else next((self / name for name, _ in self._list()), None)
 
     def delete_all(self) -> None:
@@ -70,7 +76,7 @@ class Location(ABC):
             (self / name).delete()
 
     def resolved(self) -> Self:
-        """The location without links, for telling whether two are the same."""
+        """Return the location without links, for telling whether two are the same."""
         return self
 
     def mirror(self, source: "Location") -> None:
@@ -82,7 +88,7 @@ class Location(ABC):
 
     @abstractmethod
     def swap(self, old: bytes | None, new: bytes) -> bool:
-        """Write `new` only if the file holds `old`, or for None does not exist. Of rivals, one wins."""
+        """Remove the half-written files that killed writers left below this folder."""
 
     @abstractmethod
     def is_file(self) -> bool: ...
@@ -92,7 +98,7 @@ class Location(ABC):
 
     @abstractmethod
     def children(self) -> list[str]:
-        """The names of the files directly in this folder."""
+        """Return the names of the files directly in this folder."""
 
     @abstractmethod
     def stamp(self) -> Stamp: ...
@@ -100,6 +106,14 @@ class Location(ABC):
     @abstractmethod
     def delete(self) -> None:
         """Remove the file, if there is one."""
+
+    def _retried(self, request: Callable[[], Result]) -> Result:
+        return self._connection().retried(request, self.in_worker)
+
+    @staticmethod
+    @abstractmethod
+    def _connection() -> Connection:
+        """Return this process's one connection to this kind of storage."""
 
     @abstractmethod
     def _list(self) -> Iterable[tuple[str, Stamp]]: ...

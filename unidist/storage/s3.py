@@ -10,9 +10,9 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from unidist.errors import InputError, MissingFileError, OutageError, StorageError, UnidistError
+from unidist.errors import MissingFileError, OutageError, SourceError, StorageError, UnidistError
 from unidist.storage.location import Location, Stamp
-from unidist.storage.retries import Result, be_patient, is_patient, retried
+from unidist.storage.retries import Connection, Result
 
 _LARGEST_PUT = 4 * 2**30  # Up to here a write is one request, so a killed job leaves no parts to pay for.
 _REFUSALS = {"403", "AccessDenied", "ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"}
@@ -35,7 +35,7 @@ def _client() -> Any:
     try:
         return boto3.Session().client("s3", config=config)
     except ValueError as error:
-        raise InputError(f"AWS_ENDPOINT_URL: {error}. Write it as http://host:port.") from error
+        raise SourceError("AWS_ENDPOINT_URL", f"{error}. Write it as http://host:port.") from error
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class S3Location(Location):
 
     @property
     def _prefix(self) -> str:
-        return self._key and f"{self._key}/"
+        return f"{self._key}/" if self._key else ""
 
     def is_file(self) -> bool:
         if not self._key:
@@ -67,17 +67,17 @@ class S3Location(Location):
         return True
 
     def is_folder(self) -> bool:
-        return "Contents" in self._page(MaxKeys=1)
+        return "Contents" in next(self._pages(MaxKeys=1))
 
     def children(self) -> list[str]:
         return sorted(name for name, _ in self._list(Delimiter="/"))
 
     def stamp(self) -> Stamp:
-        head = retried(lambda: self._ask(lambda s3: s3.head_object(**self._object)))
+        head = self._retried(lambda: self._ask(lambda s3: s3.head_object(**self._object)))
         return Stamp(head["ContentLength"], head["ETag"])
 
     def delete(self) -> None:
-        retried(lambda: self._ask(lambda s3: s3.delete_object(**self._object)))
+        self._retried(lambda: self._ask(lambda s3: s3.delete_object(**self._object)))
 
     def swap(self, old: bytes | None, new: bytes) -> bool:
         def attempt(s3: Any) -> bool:
@@ -96,24 +96,37 @@ class S3Location(Location):
                 raise
             return True
 
-        return retried(lambda: self._ask(attempt))
+        return self._retried(lambda: self._ask(attempt))
+
+    @staticmethod
+    @cache
+    def _connection() -> Connection:
+        return Connection()
 
     def _list(self, **options: str) -> Iterator[tuple[str, Stamp]]:
-        while True:
-            page = self._page(**options)
+        for page in self._pages(**options):
             for entry in page.get("Contents", ()):
                 if not entry["Key"].endswith("/"):  # Consoles mark folders with empty objects.
                     yield entry["Key"].removeprefix(self._prefix), Stamp(entry["Size"], entry["ETag"])
-            if not page["IsTruncated"]:
-                return
-            options["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _page(self, **options: object) -> dict[str, Any]:
-        options |= {"Bucket": self.bucket, "Prefix": self._prefix}
-        return retried(lambda: self._ask(lambda s3: s3.list_objects_v2(**options)))
+    def _pages(self, **options: object) -> Iterator[dict[str, Any]]:
+        """Yield the pages of this folder's listing. An error ends a paginator, so a new one takes over from it."""
+        idle: list[Iterator[dict[str, Any]]] = []  # the paginator, unless its last request failed
+
+        def next_page(s3: Any) -> dict[str, Any] | None:
+            paginate = s3.get_paginator("list_objects_v2").paginate
+            pages = idle.pop() if idle else iter(paginate(Bucket=self.bucket, Prefix=self._prefix, **options))
+            page = next(pages, None)
+            idle.append(pages)
+            return page
+
+        while page := self._retried(lambda: self._ask(next_page)):
+            options["ContinuationToken"] = page.get("NextContinuationToken")
+            yield page
 
     def _read(self, limit: int | None, start: int) -> bytes:
-        part = {"Range": f"bytes={start}-{start + limit - 1 if limit else ''}"} if limit or start else {}
+        last = start + limit - 1 if limit else ""
+        part = {"Range": f"bytes={start}-{last}"} if limit or start else {}
 
         def attempt(s3: Any) -> bytes:
             try:
@@ -132,39 +145,39 @@ class S3Location(Location):
             self._ask(lambda s3: s3.upload_fileobj(io.BytesIO(data), **self._object))
 
     def _ask(self, request: Callable[[Any], Result]) -> Result:
+        """Make one request, and turn boto3's errors into ours."""
         client = None
         try:
-            result = request(client := _client())
+            client = _client()
+            return request(client)
         except exceptions.ClientError as error:
-            be_patient()
+            self._connection().note_answer()
             raise self._explained(error) from error
         except exceptions.NoCredentialsError as error:
-            if is_patient():  # Others have found some. A node's role can be slow to answer.
+            if self._connection().is_patient(self.in_worker):  # There were some. A node's role can be slow to answer.
                 _client.cache_clear()
                 raise OutageError(f"{self}: found no AWS credentials.") from error
-            raise InputError(
-                f"{self}: found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            raise SourceError(
+                self, "found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
             ) from error
         except (exceptions.PartialCredentialsError, exceptions.ProfileNotFound) as error:
-            raise InputError(f"{self}: {error}. Check the AWS credentials.") from error
+            raise SourceError(self, f"{error}. Check the AWS credentials.") from error
         except exceptions.ParamValidationError as error:
-            raise InputError(f"{self}: this is not a valid S3 address. Write s3://bucket/prefix.") from error
+            raise SourceError(self, "this is not a valid S3 address. Write s3://bucket/prefix.") from error
         except _NETWORK_FAULTS as error:
             store = f"the store at {client.meta.endpoint_url}" if client else "the source of credentials"
             raise OutageError(f"{self}: {store} does not answer ({type(error).__name__}).") from error
         except exceptions.BotoCoreError as error:
             raise StorageError(f"{self}: {error}") from error
-        be_patient()
-        return result
 
     def _explained(self, error: Any) -> UnidistError:
         code = _code(error)
         if code in _MISSING:
-            return MissingFileError(f"{self}: there is no such file. Check the path.")
+            return MissingFileError(self)
         if code == "NoSuchBucket":
-            return InputError(f"{self}: there is no bucket '{self.bucket}'. Create it first.")
+            return SourceError(self, f"there is no bucket '{self.bucket}'. Create it first.")
         if code in _REFUSALS:
-            return InputError(f"{self}: the store refused access ({code}). Check the credentials and their policy.")
+            return SourceError(self, f"the store refused access ({code}). Check the credentials and their policy.")
         if code in _NO_ROOM:
             return StorageError(f"{self}: the store is full. Make room, and run the command again.")
         if code in _CUT_OFF or error.response["ResponseMetadata"].get("HTTPStatusCode") in (429, 500, 502, 503, 504):

@@ -23,7 +23,7 @@ def read_annotations(request: SplitSource, problems: Problems) -> Reading:
     if source.is_folder():
         source = source if form in ("voc", "yolo") else _file_within(source)
     elif not source.is_file():
-        raise MissingFileError(f"{source}: there is no such file or folder. Check the path, and `root`.")
+        raise MissingFileError(source, "there is no such file or folder. Check the path, and `root`.")
     form = form or _detect_format(source)
     reading = _READERS[form](replace(request, source=source), problems)
     names = request.config.names
