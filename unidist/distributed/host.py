@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGTRAP, signal.SIGUSR1)
+
 
 @contextmanager
 def restoring_environment() -> Iterator[None]:
@@ -24,7 +26,7 @@ def restoring_environment() -> Iterator[None]:
 @contextmanager
 def restoring_signals() -> Iterator[None]:
     """Put back, after the block, the signal handlers that Ray and Tune replace."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     reported_faults = faulthandler.is_enabled()
     try:
         yield
