@@ -11,36 +11,53 @@ from unidist.errors import SourceError
 Parents = Mapping[str, Sequence[str]]  # by child, all as `dataset:name`
 
 
-def ancestors_across(datasets: Sequence[Dataset], parents: Parents) -> dict[Label, list[Label]]:
-    labels = [label for dataset in datasets for label in dataset.labels]
-    above: dict[Label, set[Label]] = {label: set() for label in labels}
+def ancestors_across(
+    datasets: Sequence[Dataset], parents: Parents, other_labels: Sequence[Label] = ()
+) -> dict[Label, list[Label]]:
+    """Return every label's ancestors, in whichever data set they are.
+
+    `other_labels` belong to data sets that are not loaded. `parents` may name them, and the result includes them.
+    """
+    direct: dict[Label, set[Label]] = {}
     for dataset in datasets:
-        for label, own in zip(dataset.labels, next(iter(dataset.splits.values())).ancestors, strict=False):
-            above[label] = {dataset.labels[position] for position in own}
-    for child, names in parents.items():
-        above[labels[find_label(child, labels, "parents")]] |= {
-            labels[find_label(own, labels, "parents")] for own in names
-        }
+        direct |= {label: set() for label in dataset.labels}
+        split = next(iter(dataset.splits.values()))
+        for label, positions in zip(dataset.labels, split.ancestors, strict=False):  # empty without a hierarchy
+            direct[label].update(dataset.labels[position] for position in positions)
+    for label in other_labels:
+        direct.setdefault(label, set())
+
+    labels = list(direct)
+    for child_name, parent_names in parents.items():
+        child = labels[find_label(child_name, labels, "parents")]
+        direct[child].update(labels[find_label(name, labels, "parents")] for name in parent_names)
 
     order = {label: position for position, label in enumerate(labels)}
-    found = {label: sorted(reachable(label, above), key=order.__getitem__) for label in labels}
+    ancestors = {label: sorted(reachable(label, direct), key=order.__getitem__) for label in labels}
     for label, name in zip(labels, references(labels), strict=True):
-        if label in found[label]:
+        if label in ancestors[label]:
             raise SourceError("parents", f"'{name}' is its own ancestor. Break the circle.")
-    return found
+    return ancestors
 
 
-def with_own_parents(datasets: Sequence[Dataset], parents: Parents) -> list[Dataset]:
-    """A model is taught to find a child's objects for its parent too, so scores and costs must count them."""
+def with_parents(datasets: Sequence[Dataset], parents: Parents, other_labels: Sequence[Label] = ()) -> list[Dataset]:
+    """Return the data sets with the ancestors that `parents` gives each label within its own data set.
+
+    A model is taught to find a child's objects for its parent too, so scores and costs must count them.
+    """
     if not parents:
         return list(datasets)
-    ancestors, result = ancestors_across(datasets, parents), []
+    ancestors = ancestors_across(datasets, parents, other_labels)
+    result = []
     for dataset in datasets:
-        position = {label: at for at, label in enumerate(dataset.labels)}
-        own = tuple(
-            tuple(position[above] for above in ancestors[label] if above in position) for label in dataset.labels
+        position = {label: index for index, label in enumerate(dataset.labels)}
+        within = tuple(
+            tuple(position[ancestor] for ancestor in ancestors[label] if ancestor in position)
+            for label in dataset.labels
         )
-        result.append(
-            replace(dataset, splits={name: replace(split, ancestors=own) for name, split in dataset.splits.items()})
-        )
+        splits = {name: replace(split, ancestors=within) for name, split in dataset.splits.items()}
+        result.append(replace(dataset, splits=splits))
     return result
+
+
+with_own_parents = with_parents
