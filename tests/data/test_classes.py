@@ -3,9 +3,12 @@
 import json
 
 import pytest
+from PIL import Image
 
 from tests.support import coco, kinds, read_dataset, write
+from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.results.files import read_results, results_bytes
+from unidist.data.settings import DatasetConfig
 from unidist.data.table import ABSENT, PARTIAL
 from unidist.storage import locate
 
@@ -22,7 +25,8 @@ def traffic(tmp_path):
 
 def counts(dataset, split="train"):
     return [
-        (own.id, own.name, n) for own, n in zip(dataset.labels, dataset.splits[split].boxes_per_label(), strict=True)
+        (label.id, label.name, n)
+        for label, n in zip(dataset.labels, dataset.splits[split].boxes_per_label(), strict=True)
     ]
 
 
@@ -48,7 +52,9 @@ def counts(dataset, split="train"):
 def test_classes_are_kept_dropped_and_renamed_and_lost_boxes_counted(traffic, settings, expected, dropped):
     dataset, problems = traffic(**settings)
     assert counts(dataset) == expected
-    assert [(own.kind, int(own.message.split()[2])) for own in problems] == [("dropped-class", n) for n in dropped]
+    assert [(problem.kind, int(problem.message.split()[2])) for problem in problems] == [
+        ("dropped-class", n) for n in dropped
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,9 +113,9 @@ def held_out(folder, images, name="{}.png".format):
     dataset, problems = read_dataset(
         folder, train={"annotations": "a.json"}, val={"holdout": 0.2}, test={"holdout": 0.1}
     )
-    for own in dataset.splits.values():
-        assert own.images.id.take(own.boxes.image).to_pylist() == own.boxes.xywh[:, 0].tolist()
-    return [set(own.images.id.to_pylist()) for own in dataset.splits.values()], problems
+    for split in dataset.splits.values():
+        assert split.images.id.take(split.boxes.image).to_pylist() == split.boxes.xywh[:, 0].tolist()
+    return [set(split.images.id.to_pylist()) for split in dataset.splits.values()], problems
 
 
 def test_a_holdout_takes_its_share_and_hardly_changes_as_the_data_grow(tmp_path):
@@ -120,7 +126,30 @@ def test_a_holdout_takes_its_share_and_hardly_changes_as_the_data_grow(tmp_path)
 
 def test_a_holdout_keeps_augmented_copies_together(tmp_path):
     splits, _ = held_out(tmp_path, 90, lambda image: f"{image % 30}_jpg.rf.{image}.jpg")
-    assert [len({image % 30 for image in own}) for own in splits] == [21, 6, 3]
+    assert [len({image % 30 for image in split}) for split in splits] == [21, 6, 3]
+
+
+@pytest.mark.parametrize("duplicates", ["warn", "drop"])
+@pytest.mark.parametrize("stated", ["{}.PNG", "C:\\export\\{}.png", "{}"])
+def test_a_holdout_is_the_same_whether_or_not_images_are_opened(tmp_path, stated, duplicates):
+    content = coco(["cat"], [], images=20, size=256)
+    (tmp_path / "files").mkdir()
+    for image in content["images"]:
+        image["file_name"] = stated.format(image["id"])
+        Image.linear_gradient("L").rotate(image["id"] // 2 * 30).save(tmp_path / f"files/{image['id']}.png")
+    write(tmp_path / "a.json", content)
+    settings = {
+        "train": {"annotations": "a.json", "images": "files"},
+        "val": {"holdout": 0.2},
+        "test": {"holdout": 0.1},
+    }
+    config = DatasetConfig.model_validate(settings, context=locate(tmp_path))
+
+    def drawn(**options):
+        (dataset,), _ = read_datasets({"set": config}, ReadOptions(duplicates=duplicates, **options))
+        return [dataset.splits[split].images.id.to_pylist() for split in ("val", "test")]
+
+    assert drawn(images="needed", inspect=lambda *_: pytest.fail("opened the images")) == drawn(images="all")
 
 
 def test_a_holdout_that_leaves_nothing_is_an_error(tmp_path):

@@ -14,7 +14,6 @@ from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support import read_dataset, write_shapes
-from unidist.data.images.cache import ImageCache
 from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
 from unidist.models.pixels import resized_size
 from unidist.training import loop as training
@@ -186,19 +185,3 @@ def test_only_objects_with_masks_teach_the_mask_head(masked):
         losses.sum().backward()
         assert (model.roi_heads.mask_head.predictor.weight.grad is not None) == teaches
         assert losses[LOSSES.index("mask")].item() == pytest.approx(np.log(2) * teaches, abs=0.05)
-
-
-def test_images_from_s3_are_kept_within_the_limit(bucket, minio, tmp_path, monkeypatch):
-    monkeypatch.setenv("UNIDIST_CACHE", str(tmp_path))
-    monkeypatch.setattr("unidist.data.images.cache._DRAWER_DIGITS", 0)
-    files, cache = [bucket / f"{number}.jpg" for number in range(4)], ImageCache(3500)
-    for number, file in enumerate(files):
-        file.write(bytes([number]) * 1000)
-    for file in (*files[:3], files[0], files[3]):  # The second is then the one used longest ago.
-        cache.read(file, 1000)
-        minio.list_buckets()  # lets the clock tick
-    for file in files:
-        file.write(b"x" * 1000)
-
-    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) == 3000
-    assert [ImageCache(3500).read(files[number], 1000)[0] for number in (0, 2, 3, 1)] == [0, 2, 3, ord("x")]

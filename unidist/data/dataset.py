@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from unidist.console import log
-from unidist.data.checks.duplicates import settle_duplicates
+from unidist.data.checks.boxes import check_boxes
+from unidist.data.checks.duplicates import SplitKey, settle_duplicates
+from unidist.data.checks.images import check_images, with_stored_names
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, Problems
-from unidist.data.checks.splits import check_boxes, check_images
 from unidist.data.classes import Classes, settle_classes
 from unidist.data.formats import read_annotations
 from unidist.data.formats.common import Reading, SplitSource
@@ -35,7 +36,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    # `needed` opens them only where boxes are fractions of their size. Only `all` looks for duplicates.
+    # Which images to open. `needed` means those of splits with boxes in fractions, or with `skip_missing`.
+    # Only `all` looks for duplicates.
     images: Literal["all", "needed", "none"] = "all"
     inspect: Inspect = inspect_here
     duplicates: Duplicates = "warn"
@@ -47,42 +49,44 @@ class ReadOptions:
 def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tuple[list[Dataset], list[Problem]]:
     """Read all that can be read. If a problem is an error, the data sets are incomplete."""
     problems = {
-        name: {split: Problems(own.annotations or _training_file(config)) for split, own in config.splits.items()}
+        name: {key: Problems(split.annotations or _training_file(config)) for key, split in config.splits.items()}
         for name, config in configs.items()
     }
     datasets = [_read_dataset(name, config, options, problems[name]) for name, config in configs.items()]
-    splits = {(own.name, split): annotations for own in datasets for split, annotations in own.splits.items()}
+    splits = {SplitKey(dataset.name, key): split for dataset in datasets for key, split in dataset.splits.items()}
     splits = settle_duplicates(splits, options.duplicates if options.images == "all" else None, problems)
-    datasets = [replace(own, splits={split: splits[own.name, split] for split in own.splits}) for own in datasets]
-    found = (
-        problem
-        for own in problems.values()
-        for split in own.values()
-        for problem in split.summary(options.most_per_kind)
-    )
-    return datasets, list(dict.fromkeys(found))
+    datasets = [
+        replace(dataset, splits={key: splits[SplitKey(dataset.name, key)] for key in dataset.splits})
+        for dataset in datasets
+    ]
+    found = []
+    for by_split in problems.values():
+        for split_problems in by_split.values():
+            found += split_problems.summary(options.most_per_kind)
+    return datasets, list(dict.fromkeys(found))  # Splits that share a file share its problems.
 
 
 def _training_file(config: DataConfig) -> Location:
-    assert config.train is not None and config.train.annotations is not None  # noqa: PT018
+    assert config.train is not None
+    assert config.train.annotations is not None
     return config.train.annotations
 
 
 def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems: Mapping[str, Problems]) -> Dataset:
-    splits, hierarchy = {}, config.hierarchy
-    for split, own in config.splits.items():
-        if own.annotations is None:
+    splits = {}
+    hierarchy = config.hierarchy
+    for split, settings in config.splits.items():
+        if settings.annotations is None:
             continue
+        request = SplitSource(name, settings.annotations, settings, config)
         try:
-            reading = read_annotations(SplitSource(name, own.annotations, own, config), problems[split])
-            annotations = replace(reading.annotations, title=f"{name} {split}")
-            reading = replace(
-                reading, annotations=replace(annotations, protocol=config.protocol or annotations.protocol)
-            )
-            splits[split] = _checked(reading, config, options, problems[split])
+            reading = read_annotations(request, problems[split])
+            protocol = config.protocol or reading.annotations.protocol
+            annotations = replace(reading.annotations, title=f"{name} {split}", protocol=protocol)
+            splits[split] = _checked(replace(reading, annotations=annotations), request, options, problems[split])
             hierarchy = hierarchy or reading.hierarchy
         except InputError as error:
-            problems[split].unreadable(own.annotations, error)
+            problems[split].unreadable(settings.annotations, error)
     if not splits:
         return Dataset(name, Classes(), {})
     try:
@@ -96,17 +100,22 @@ def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems:
     return Dataset(name, classes, {split: splits[split] for split in config.splits if split in splits})
 
 
-def _checked(reading: Reading, config: DataConfig, options: ReadOptions, problems: Problems) -> Annotations:
-    annotations, missing = reading.annotations, np.zeros(0, int)
-    is_needed = not annotations.in_pixels or config.skip_missing
-    if len(annotations.images) and (options.images == "all" or (options.images == "needed" and is_needed)):
-        if annotations.image_folder:
-            annotations, missing = check_images(annotations, options.inspect, config.skip_missing, problems)
-        else:
-            log.info(
-                "Found no images for %s, so its annotations are checked alone. `images` names their folder.",
-                annotations.title,
-            )
+def _checked(reading: Reading, request: SplitSource, options: ReadOptions, problems: Problems) -> Annotations:
+    """Check a split's images, as far as `options` ask for it, and its boxes."""
+    annotations, config = reading.annotations, request.config
+    needs_images = not annotations.in_pixels or config.skip_missing
+    opens_images = options.images == "all" or (options.images == "needed" and needs_images)
+    missing = np.zeros(0, int)
+    if not opens_images:
+        if config.holdouts and request.is_training:  # The draw goes by the names, so they must be the same either way.
+            annotations = with_stored_names(annotations)
+    elif len(annotations.images) and annotations.image_folder:
+        annotations, missing = check_images(
+            annotations, options.inspect, problems, skip_missing=config.skip_missing, by_content=options.by_content
+        )
+    elif len(annotations.images):
+        message = "Found no images for %s, so its annotations are checked alone. `images` names their folder."
+        log.info(message, annotations.title)
     annotations = check_boxes(replace(reading, annotations=annotations), options.keep_empty, problems)
     if config.skip_missing and len(missing):
         annotations = annotations.of_images(np.setdiff1d(np.arange(len(annotations.images)), missing))
@@ -118,16 +127,21 @@ def _checked(reading: Reading, config: DataConfig, options: ReadOptions, problem
 def _hold_out(
     name: str, train: Annotations, config: DataConfig, problems: Mapping[str, Problems]
 ) -> dict[str, Annotations]:
-    """Images are drawn by a hash of their names, so that few change sides when the data set grows."""
-    shares = {split: own.holdout for split, own in config.splits.items() if own.holdout}
+    """Return the training split and the holdouts that are taken from it; nothing if there are no holdouts.
+
+    Images are drawn by a hash of their names, so that few change sides when the data set grows.
+    """
+    shares = config.holdouts
     if not shares:
         return {}
-    # Roboflow names the augmented copies of an image alike up to `.rf.`, and they must stay together.
-    names = zip(train.images.file.to_pylist(), train.images.id.to_pylist(), strict=True)
-    hashes = [hashlib.sha256((file.partition(".rf.")[0] or str(own)).encode()).digest()[:8] for file, own in names]
-    groups, place = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
+    hashes = []
+    for file, image_id in zip(train.images.file.to_pylist(), train.images.id.to_pylist(), strict=True):
+        # Roboflow names the augmented copies of an image alike up to `.rf.`, and they must stay together.
+        group = file.partition(".rf.")[0] or str(image_id)
+        hashes.append(hashlib.sha256(group.encode()).digest()[:8])
+    groups, rank = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
     counts = {split: max(round(share * len(groups)), 1) for split, share in shares.items()}
-    chosen = {"val": place < counts.get("val", 0), "test": place >= len(groups) - counts.get("test", 0)}
+    chosen = {"val": rank < counts.get("val", 0), "test": rank >= len(groups) - counts.get("test", 0)}
     chosen["train"] = ~chosen["val"] & ~chosen["test"]
     if not chosen["train"].any():
         problems["train"].error(

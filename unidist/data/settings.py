@@ -62,7 +62,7 @@ class DataConfig(Settings):
     def _has_needed_splits(self) -> Self:
         if self.train is None and self.val is None:
             raise ValueError("needs a `train` or a `val` split")
-        shares = [split.holdout for split in self.splits.values() if split.holdout]
+        shares = self.holdouts.values()
         if shares and (self.train is None or self.train.holdout or sum(shares) >= 1):
             raise ValueError("a `holdout` needs a `train` split with `annotations`, and must leave some of it")
         if self.keep is not None and self.drop:
@@ -74,6 +74,11 @@ class DataConfig(Settings):
         """The splits that are given. The first one defines the labels."""
         splits = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
+
+    @property
+    def holdouts(self) -> dict[str, float]:
+        """The share of the training images that each holdout takes, by split."""
+        return {name: split.holdout for name, split in self.splits.items() if split.holdout}
 
 
 class DatasetConfig(DataConfig):

@@ -55,6 +55,7 @@ class Images(Columns):
     file: pa.Array  # relative to the folder of images
     size: Indices  # (n, 2): width and height; 0 where unknown
     bytes: Indices  # 0 until the images have been found
+    checksum: pa.Array  # of the file's content; null unless images are identified by content
     thumbnail: NDArray[np.uint8]  # (n, 256) while duplicates are looked for, else (n, 0)
 
     @classmethod
@@ -63,7 +64,8 @@ class Images(Columns):
         stated = np.asarray(sizes, np.float64).reshape(-1, 2)
         known = ((stated >= 1) & (stated < 2**31)).all(axis=1, keepdims=True)
         size = np.where(known, stated, 0).round().astype(np.int32)
-        return cls(ids, files, size, np.zeros(len(ids), np.int64), np.zeros((len(ids), 0), np.uint8))
+        count = len(ids)
+        return cls(ids, files, size, np.zeros(count, np.int64), pa.nulls(count), np.zeros((count, 0), np.uint8))
 
 
 @dataclass(frozen=True)
@@ -167,8 +169,10 @@ class Annotations:
         return digest.hexdigest()[:16]
 
     def images_digest(self) -> str:
-        """Stands for the images, by relative name and size."""
-        return _digest(self.images.file, self.images.bytes, self.images.size)
+        """Return a hash of the images' relative names and sizes, and of their checksums if they have any."""
+        images = self.images
+        checksums = [images.checksum] if images.checksum.null_count < len(images) else []
+        return _digest(images.file, images.bytes, images.size, *checksums)
 
 
 def renumbered(table: Table, column: Literal["image", "label"], target: Indices) -> Table:

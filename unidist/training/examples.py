@@ -176,7 +176,7 @@ class ExampleLoader:
         dataset, row = self._sets[draw.dataset], draw.image
         annotations = dataset.annotations
         file, size = annotations.image_file(row)
-        image = decode_image(self._cache.read(file, int(annotations.images.bytes[row])), file, size)
+        image = decode_image(self._cache.read(annotations, row), file, size)
         pixels, scale = resized_pixels(image, self._recipe.architecture.image_size, self._draw_scale(random))
         _, height, width = pixels.shape
 

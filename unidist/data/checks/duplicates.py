@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,36 +12,39 @@ from unidist.data.images.likeness import CopyFinder
 from unidist.data.settings import Duplicates
 from unidist.data.table import Annotations, Indices
 
-Key = tuple[str, str]  # data set and split
-
 _MOST_GUARDED_FIRST = ("test", "val", "train")
 
 
+class SplitKey(NamedTuple):
+    dataset: str
+    split: str
+
+
 def settle_duplicates(
-    splits: Mapping[Key, Annotations], action: Duplicates | None, problems: Mapping[str, Mapping[str, Problems]]
-) -> dict[Key, Annotations]:
-    """Report them, and perhaps drop from training what is also scored. The result has no thumbnails."""
-    keys = [key for key, own in splits.items() if action and own.images.thumbnail.size]
-    keys.sort(key=lambda key: _MOST_GUARDED_FIRST.index(key[1]))
+    splits: Mapping[SplitKey, Annotations], action: Duplicates | None, problems: Mapping[str, Mapping[str, Problems]]
+) -> dict[SplitKey, Annotations]:
+    """Report duplicates, and for `drop` remove from training what is also scored. The result has no thumbnails."""
+    keys = [key for key, split in splits.items() if action and split.images.thumbnail.size]
+    keys.sort(key=lambda key: _MOST_GUARDED_FIRST.index(key.split))
     finders = {key: CopyFinder(splits[key].images.thumbnail) for key in keys} if len(keys) > 1 else {}
-    leaks = {key: np.zeros(len(own.images), bool) for key, own in splits.items()}
+    leaks = {key: np.zeros(len(split.images), bool) for key, split in splits.items()}
     for guarded, other in combinations(keys, 2):
         copies = finders[other].copies_of(finders[guarded])
-        is_leak = guarded[1] != "train" and other[1] == "train"
+        is_leak = guarded.split != "train" and other.split == "train"
         if is_leak and action == "drop":
             leaks[other] |= finders[guarded].copies_of(finders[other]) >= 0
             leaks[other][copies[copies >= 0]] = True
         else:
             advice = " `duplicates: drop` keeps it out of training." if is_leak else ""
-            _report(splits[guarded], splits[other], copies, advice, problems[guarded[0]][guarded[1]])
+            _report(splits[guarded], splits[other], copies, advice, problems[guarded.dataset][guarded.split])
 
     settled = {}
-    for (dataset, split), own in splits.items():
-        own = replace(own, images=replace(own.images, thumbnail=own.images.thumbnail[:, :0].copy()))
-        if (dropped := leaks[dataset, split]).any():
-            _report_dropped(own, np.flatnonzero(dropped), problems[dataset][split])
-            own = own.of_images(np.flatnonzero(~dropped))
-        settled[dataset, split] = own
+    for key, split in splits.items():
+        split = replace(split, images=replace(split.images, thumbnail=split.images.thumbnail[:, :0].copy()))
+        if leaks[key].any():
+            _report_dropped(split, np.flatnonzero(leaks[key]), problems[key.dataset][key.split])
+            split = split.of_images(np.flatnonzero(~leaks[key]))
+        settled[key] = split
     return settled
 
 

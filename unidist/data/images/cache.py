@@ -1,43 +1,61 @@
-"""Images from an object store, kept on this node's disk within a limit. All its workers share them."""
+"""Images from an object store, kept on this node's disk. All its processes and threads share the copies."""
 
-import os
+import sqlite3
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
+
+import diskcache
 
 from unidist.data.formats.cache import cache_folder
-from unidist.errors import UnidistError
+from unidist.data.table import Annotations
 from unidist.state.stage import fingerprint
-from unidist.storage import Location
 from unidist.storage.local import LocalLocation
 
-_DRAWER_DIGITS = 2  # Each of 256 drawers keeps its own share of the limit, so no process needs a lock or a total.
+_CACHE_FAULTS = (OSError, sqlite3.Error, diskcache.Timeout)
+_LOCK_SECONDS = 1  # After that, downloading the image again is quicker than waiting.
+
+
+class _RawFiles(diskcache.Disk):
+    """Hands out each entry as an open file. Unlike its base class it never unpickles, whatever the index says."""
+
+    def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> BinaryIO:
+        return Path(self._directory, filename or "").open("rb")
 
 
 class ImageCache:
-    def __init__(self, most_bytes: int) -> None:
-        self._folder, self._most_in_drawer = cache_folder() / "pictures", most_bytes // 16**_DRAWER_DIGITS
+    """Keeps about `most_bytes` of images, and evicts those that were used longest ago."""
 
-    def read(self, file: Location, size: int) -> bytes:
-        """As in fingerprints, an image counts by its name and size. A fault of the cache only costs time."""
-        if isinstance(file, LocalLocation) or size > self._most_in_drawer:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+
+    def read(self, split: Annotations, row: int) -> bytes:
+        """Return the content of an image's file. A fault of the cache only costs time."""
+        file, _ = split.image_file(row)
+        size = int(split.images.bytes[row])
+        if isinstance(file, LocalLocation) or not 0 < size <= self._most_bytes:
             return file.read()
-        key = fingerprint([str(file), size])
-        copy = self._folder / key[:_DRAWER_DIGITS] / key
-        with suppress(OSError):
-            if len(data := Path(copy.path).read_bytes()) == size:
-                os.utime(copy.path)
-                return data
+        key = fingerprint([str(file), size, split.images.checksum[row].as_py()])
+        with suppress(*_CACHE_FAULTS):
+            if copy := self._copies.get(key):
+                with copy:
+                    data = copy.read()
+                if len(data) == size:
+                    return data
         data = file.read()
-        with suppress(OSError, UnidistError):
-            copy.write(data)
-            self._trim(Path(copy.parent.path))
+        with suppress(*_CACHE_FAULTS):
+            self._copies.set(key, data)
         return data
 
-    def _trim(self, drawer: Path) -> None:
-        """Remove what was used longest ago."""
-        files = sorted(((file.stat(), file) for file in drawer.iterdir()), key=lambda entry: -entry[0].st_mtime_ns)
-        total = 0
-        for status, file in files:
-            total += status.st_size
-            if total > self._most_in_drawer:
-                file.unlink(missing_ok=True)
+    @cached_property
+    def _copies(self) -> diskcache.Cache:
+        """The cache on disk. It is made on first use, so that local images leave nothing behind."""
+        return diskcache.Cache(
+            (cache_folder() / "images").path,
+            timeout=_LOCK_SECONDS,
+            disk=_RawFiles,
+            disk_min_file_size=0,  # Even small images become files, and stay out of the index.
+            size_limit=self._most_bytes,
+            eviction_policy="least-recently-used",
+        )

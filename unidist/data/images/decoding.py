@@ -4,7 +4,6 @@ import io
 import posixpath
 import struct
 import unicodedata
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import unquote
@@ -18,8 +17,6 @@ from unidist.storage import Location
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 DECODING_FAULTS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # At twice that size, Pillow refuses an image.
-
 
 class UndecodableError(InputError):
     """The bytes were read, and are not an image. Only this fault allows skipping an image."""
@@ -32,9 +29,10 @@ class ImageFinder:
         self._files = set(files)
 
     def find(self, name: str) -> str | None:
-        """Forgives backslashes, letter case, accents' encoding, escapes, other folders and a missing extension.
+        """Return the file that a name stands for, or None unless exactly one fits.
 
-        Only if one file fits.
+        The name may differ in backslashes, letter case, accents' encoding, URL escapes, leading folders, and a
+        missing extension.
         """
         if name in self._files:
             return name
@@ -54,11 +52,13 @@ class ImageFinder:
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        """By each tail of the path, with and without the extension."""
+        """The image files by each tail of their path, with and without the extension."""
         index: dict[str, list[str]] = {}
         for key, files in self._by_folded_name.items():
+            if not key.endswith(IMAGE_SUFFIXES):
+                continue
             parts = key.split("/")
-            for dropped in range(len(parts)) if key.endswith(IMAGE_SUFFIXES) else ():
+            for dropped in range(len(parts)):
                 tail = "/".join(parts[dropped:])
                 for ending in (tail, posixpath.splitext(tail)[0]):
                     index.setdefault(ending, []).extend(files)
@@ -66,14 +66,15 @@ class ImageFinder:
 
 
 def folded(name: str) -> str:
+    """Return a path in one spelling: lower case, composed accents and forward slashes."""
     return posixpath.normpath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/"))
 
 
 def image_suffix(data: bytes) -> str:
-    """The one of `PICTURE_SUFFIXES` that suits a file's content. Raises `UndecodableError` if none does."""
+    """Return the one of `IMAGE_SUFFIXES` that suits a file's content. Raises `UndecodableError` if none does."""
     try:
-        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"]) as picture:
-            return ".jpg" if picture.format in ("JPEG", "MPO") else f".{picture.format}".lower()
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF"]) as image:
+            return ".jpg" if image.format in ("JPEG", "MPO") else f".{image.format}".lower()
     except DECODING_FAULTS as error:
         raise UndecodableError("this is not an image") from error
 
@@ -89,21 +90,28 @@ def decode_image(data: bytes, source: object, size: tuple[int, int] | None = Non
         raise UndecodableError(f"{source}: the image cannot be decoded ({error})") from error
 
 
-def upright_rgb(picture: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
-    """It is not turned if the annotated (width, height) is that of the unturned image."""
-    upright = ImageOps.exif_transpose(picture)
-    return in_eight_bits(picture if upright.size != size and picture.size == size else upright).convert("RGB")
+def upright_rgb(image: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
+    """Return the image in RGB, turned as its EXIF says, unless the annotated `size` fits it only unturned."""
+    upright = ImageOps.exif_transpose(image)
+    fits_only_unturned = image.size == size and upright.size != size
+    return in_eight_bits(image if fits_only_unturned else upright).convert("RGB")
 
 
-def in_eight_bits(picture: Image.Image) -> Image.Image:
-    """`convert` would clip, not scale. Integers may use 8, 12 or 16 bits, and floats may run from 0 to 1."""
-    if picture.mode == "P":  # Pillow warns of a palette's transparency on the way to RGB.
-        return picture.convert("RGBA")
-    if not picture.mode.startswith(("I", "F")):
-        return picture
-    values = np.nan_to_num(np.asarray(picture))
-    if picture.mode == "F":
-        values = values * (255 if values.max() <= 1 else 1)
-    else:
-        values = values >> next((shift for shift in (0, 4) if values.max() >> shift < 256), 8)
+def in_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale deep pixels to eight bits, where Pillow's `convert` would clip them.
+
+    Integers may use 8, 12 or 16 bits, and floats may run from 0 to 1.
+    """
+    if image.mode == "P":  # Pillow warns of a palette's transparency on the way to RGB.
+        return image.convert("RGBA")
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image))
+    if image.mode == "F":
+        if values.max() <= 1:
+            values = values * 255
+    elif values.max() >= 2**12:
+        values = values >> 8
+    elif values.max() >= 2**8:
+        values = values >> 4
     return Image.fromarray(values.clip(0, 255).astype(np.uint8))

@@ -12,17 +12,32 @@ from unidist.data.images.decoding import DECODING_FAULTS, in_eight_bits
 from unidist.data.images.likeness import SIDE, Thumbnails, thumbnail
 from unidist.data.table import Arrays, joined_arrays
 from unidist.parallel import in_batches, map_in_threads
+from unidist.state import checksum
 from unidist.storage import Location
 
-# (title, folder, (name, bytes) of each file) to the result of `inspect_pictures`
-Inspect = Callable[[str, Location, Sequence[tuple[str, int]]], Arrays]
+# A file's relative name and its size in bytes; and its checksum, if images are identified by content.
+ImageFile = tuple[str, int] | tuple[str, int, str]
+# Takes a split's title, its folder and its files, and returns what `inspect_images` would.
+Inspect = Callable[[str, Location, Sequence[ImageFile]], Arrays]
 
 WHOLE, UNDECODABLE, TOO_LARGE = range(3)
 IMAGES_PER_SHARD = 256
 
+_READERS = 16  # threads that checksum files; on S3 they mostly wait
 
-def inspect_here(title: str, folder: Location, files: Sequence[tuple[str, int]]) -> Arrays:
-    """The `Inspect` that runs in this process, and remembers nothing."""
+
+def checksums_of(title: str, folder: Location, names: Sequence[str]) -> dict[str, str]:
+    """Read every named file, and return its checksum by its name."""
+    checksums: dict[str, str] = {}
+    with track(f"Checksumming {title}", len(names)) as tracker, ThreadPoolExecutor(_READERS) as pool:
+        for batch in in_batches(names, IMAGES_PER_SHARD):
+            checksums.update(zip(batch, pool.map(lambda name: checksum((folder / name).read()), batch), strict=True))
+            tracker.advance(len(batch))
+    return checksums
+
+
+def inspect_here(title: str, folder: Location, files: Sequence[ImageFile]) -> Arrays:
+    """Inspect the files in this process, without storing the result."""
     shards = []
     with track(f"Inspecting {title}", len(files)) as tracker:
         for shard in map_in_threads(inspect_images, folder, in_batches(files, IMAGES_PER_SHARD)):
@@ -31,29 +46,38 @@ def inspect_here(title: str, folder: Location, files: Sequence[tuple[str, int]])
     return joined_arrays(shards)
 
 
-def inspect_images(folder: Location, files: Sequence[tuple[str, int]]) -> Arrays:
-    """Return each one's `state`, upright `size`, EXIF `orientation` and upright `thumbnail`; zeros where unknown."""
+def inspect_images(folder: Location, files: Sequence[ImageFile]) -> Arrays:
+    """Return each file's `state`, upright `size`, EXIF `orientation` and upright `thumbnail`; zeros where unknown."""
     with ThreadPoolExecutor(4) as pool:  # for the sake of S3
-        columns = zip(*pool.map(lambda file: _inspect((folder / file[0]).read()), files), strict=True)
-    kinds = {"state": np.int8, "size": np.int32, "orientation": np.int8, "thumbnail": np.uint8}
-    return {name: np.array(column, kind) for (name, kind), column in zip(kinds.items(), columns, strict=True)}
+        results = pool.map(lambda file: _inspect((folder / file[0]).read()), files)
+        states, sizes, orientations, thumbnails = zip(*results, strict=True)
+    return {
+        "state": np.array(states, np.int8),
+        "size": np.array(sizes, np.int32),
+        "orientation": np.array(orientations, np.int8),
+        "thumbnail": np.array(thumbnails, np.uint8),
+    }
 
 
 def _inspect(data: bytes) -> tuple[int, tuple[int, int], int, Thumbnails]:
-    size, orientation, small = (0, 0), 1, np.zeros(SIDE * SIDE, np.uint8)
+    size = (0, 0)
+    orientation = 1
+    blank = np.zeros(SIDE * SIDE, np.uint8)
     try:
-        with Image.open(io.BytesIO(data)) as picture:
-            size = picture.size
+        with Image.open(io.BytesIO(data)) as image:
+            size = image.size
             # A JPEG decodes several times as quickly at a fraction of its size, and still shows if it is cut short.
-            region = (picture.draft("L", (8 * SIDE, 8 * SIDE)) or (None, None))[1]
-            picture.load()  # Pillow turns a TIFF here, and PNG's EXIF may follow the pixels.
-            stated = picture.getexif().get(ExifTags.Base.Orientation)
-            orientation = next((own for own in range(1, 9) if own == stated), 1)
-            size = size[::-1] if orientation > 4 else size
-            square = Image.fromarray(thumbnail(in_eight_bits(picture), region).reshape(SIDE, SIDE))
+            draft = image.draft("L", (8 * SIDE, 8 * SIDE))
+            region = draft[1] if draft else None
+            image.load()  # Pillow turns a TIFF here, and PNG's EXIF may follow the pixels.
+            stated = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = int(stated) if stated in range(1, 9) else 1
+            if orientation > 4:  # a quarter turn
+                size = size[::-1]
+            square = Image.fromarray(thumbnail(in_eight_bits(image), region).reshape(SIDE, SIDE))
             square.getexif()[ExifTags.Base.Orientation] = orientation
             return WHOLE, size, orientation, np.asarray(ImageOps.exif_transpose(square)).ravel()
     except Image.DecompressionBombError:
-        return TOO_LARGE, size, orientation, small
+        return TOO_LARGE, size, orientation, blank
     except DECODING_FAULTS:
-        return UNDECODABLE, size, orientation, small
+        return UNDECODABLE, size, orientation, blank

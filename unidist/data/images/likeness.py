@@ -16,35 +16,34 @@ _LEAST_CONTRAST = 8  # grey levels. Blank images are all alike, and give nothing
 _CANDIDATES = 8
 
 
-def thumbnail(picture: Image.Image, region: tuple[float, float, float, float] | None = None) -> Thumbnails:
-    return np.asarray(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR, region)).ravel()
+def thumbnail(image: Image.Image, region: tuple[float, float, float, float] | None = None) -> Thumbnails:
+    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR, region)).ravel()
 
 
-def signature(picture: Image.Image) -> Signatures:
-    """A unit vector, whose product with that of a copy is near 1, even if that is brighter or has a watermark.
+def signature(image: Image.Image) -> Signatures:
+    """Return a unit vector whose product with that of a copy is near 1, even a brighter or watermarked one.
 
     It holds a thumbnail's edges: brightness itself would make all dark things on a white ground alike.
     """
-    small = thumbnail(picture).reshape(SIDE, SIDE).astype(np.float32)
+    small = thumbnail(image).reshape(SIDE, SIDE).astype(np.float32)
     blank = np.ones(1, np.float32)  # the direction of an image without edges
     edges = np.concatenate([np.diff(small, axis=0).ravel(), np.diff(small, axis=1).ravel(), blank])
     return edges / np.linalg.norm(edges)
 
 
 class CopyFinder:
-    """Finds strict copies among millions: those of which no part differs, so not two frames from one camera."""
+    """Finds copies among millions of images. No part of a copy differs, so two frames of one camera are not copies."""
 
     def __init__(self, thumbnails: Thumbnails) -> None:
         from scipy.spatial import KDTree
 
         self.rows = np.flatnonzero(np.ptp(thumbnails, axis=1) >= _LEAST_CONTRAST)
         self._thumbnails = thumbnails
-        self._tree = KDTree(
-            thumbnails.reshape(-1, 4, SIDE // 4, 4, SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)[self.rows]
-        )
+        coarse = thumbnails.reshape(-1, 4, SIDE // 4, 4, SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)
+        self._tree = KDTree(coarse[self.rows])
 
     def copies_of(self, others: "CopyFinder") -> Indices:
-        """For each of the others' images, the row of a copy among ours, or -1."""
+        """Return, for each of the others' images, the row of a copy among ours, or -1."""
         found = np.full(len(others._thumbnails), -1)
         if not len(self.rows) or not len(others.rows):
             return found

@@ -1,6 +1,9 @@
 import json
 import struct
+import subprocess
+import sys
 import zlib
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -8,7 +11,10 @@ from PIL import Image
 
 from tests.support import coco, kinds, read_dataset, write
 from tests.uml.planted import drawing, jpeg
+from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.images.decoding import load_image
+from unidist.data.images.inspection import inspect_here
+from unidist.data.settings import DatasetConfig
 from unidist.storage import locate
 
 
@@ -19,7 +25,7 @@ def one_image(folder, name, size=(96, 96)):
 
 
 @pytest.mark.parametrize(
-    ("name", "picture"),
+    ("name", "image"),
     [
         ("grey.jpg", Image.new("L", (96, 96), 100)),
         ("alpha.png", Image.new("RGBA", (96, 96), (100, 100, 100, 7))),
@@ -32,8 +38,8 @@ def one_image(folder, name, size=(96, 96)):
         ("float.tif", Image.new("F", (96, 96), 100.2 / 255)),
     ],
 )
-def test_every_kind_of_pixel_comes_out_as_the_same_grey(tmp_path, name, picture):
-    picture.save(tmp_path / name)
+def test_every_kind_of_pixel_comes_out_as_the_same_grey(tmp_path, name, image):
+    image.save(tmp_path / name)
     dataset, problems = one_image(tmp_path, name)
     pixels = np.asarray(load_image(*dataset.splits["val"].image_file(0)))
     assert (problems, pixels.shape, np.unique(pixels).tolist()) == ([], (96, 96, 3), [100])
@@ -75,6 +81,36 @@ def test_missing_images_can_be_skipped_with_their_boxes(tmp_path):
     assert (boxes.image.tolist(), boxes.xywh[:, 0].tolist()) == ([0], [3])
 
 
+def test_importing_leaves_pillows_warnings_alone():
+    program = "import warnings, unidist.data.images.decoding; print(warnings.filters)"
+    filters = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "DecompressionBomb" not in filters
+
+
+@pytest.mark.parametrize("by_content", [False, True])
+def test_a_replaced_image_of_the_same_size_is_noticed_only_by_content(tmp_path, by_content):
+    content = coco(["cat"], [], images=2, size=8)
+    content["images"][1]["file_name"] = "2.bmp"  # The first is missing.
+    write(tmp_path / "a.json", content)
+    settings = {"val": {"annotations": "a.json"}, "skip_missing": True}
+    config = DatasetConfig.model_validate(settings, context=locate(tmp_path))
+    digests, inspected, expected = set(), [], []
+
+    def inspect(title, folder, files):
+        inspected.append(files)
+        return inspect_here(title, folder, files)
+
+    for colour in ("red", "blue", "red"):
+        Image.new("RGB", (8, 8), colour).save(tmp_path / "2.bmp")
+        checksum = sha256((tmp_path / "2.bmp").read_bytes()).hexdigest()
+        (dataset,), _ = read_datasets({"set": config}, ReadOptions(inspect=inspect, by_content=by_content))
+        digests.add(dataset.splits["val"].images_digest())
+        expected.append([("2.bmp", 246, checksum) if by_content else ("2.bmp", 246)])
+
+    assert inspected == expected
+    assert len(digests) == (2 if by_content else 1)
+
+
 @pytest.fixture
 def leaky(tmp_path):
     """a's validation image is twice in its training split, and once in b's; the two also share a training image."""
@@ -102,9 +138,9 @@ def leaky(tmp_path):
 
 def duplicates(cli, config, *overrides):
     report = json.loads(cli("check", config, *overrides, "--json").out)
-    found = [own for own in report["problems"] if own["kind"] == "duplicate-image"]
-    files = [own["file"].removeprefix(f"{config.parent}/") for own in found]
-    return report["datasets"], files, [own["message"] for own in found]
+    found = [problem for problem in report["problems"] if problem["kind"] == "duplicate-image"]
+    files = [problem["file"].removeprefix(f"{config.parent}/") for problem in found]
+    return report["datasets"], files, [problem["message"] for problem in found]
 
 
 def test_copies_are_found_across_splits_and_data_sets_but_not_near_frames_or_blanks(cli, leaky):
@@ -128,8 +164,8 @@ def test_resized_copies_of_real_photos_and_smears_are_found(real_data):
 
     files = [
         file
-        for own in ("formats/voc100/images", "cells/bccd/JPEGImages")
-        for file in sorted((real_data / own).iterdir())[:60]
+        for folder in ("formats/voc100/images", "cells/bccd/JPEGImages")
+        for file in sorted((real_data / folder).iterdir())[:60]
     ]
     originals = CopyFinder(np.array([_inspect(file.read_bytes())[3] for file in files]))
     copies = CopyFinder(np.array([_inspect(jpeg(load_image(locate(file)), 224))[3] for file in files]))
