@@ -6,7 +6,7 @@ from pyroute2 import IPRoute, NetlinkError
 
 from tests.faults.gate import Gate
 from tests.faults.testbed import HOST, Testbed
-from tests.support import is_isolated
+from tests.support import is_isolated, skip_unless_in_ci
 from unidist.storage import Location, locate
 
 BRIEF = ("train.steps=60", "train.unified_steps=10", "train.checkpoint_seconds=1")
@@ -16,12 +16,12 @@ RESULTS = ("model/weights.safetensors", "metrics.json", "label_space.json", "mer
 @pytest.fixture(scope="package")
 def _testbed(minio, tmp_path_factory):
     if not is_isolated():
-        pytest.skip("needs a network namespace of its own: `make faults` makes one")
+        skip_unless_in_ci("needs a network namespace of its own: `make faults` makes one")
     with IPRoute() as network:
         try:
             network.link("add", ifname="testbed", kind="bridge")
         except NetlinkError:
-            pytest.skip("needs to be root in its network namespace: `make faults` is")
+            skip_unless_in_ci("needs to be root in its network namespace: `make faults` is")
         (bridge,) = network.link_lookup(ifname="testbed")
         network.addr("add", index=bridge, address=HOST, prefixlen=24)
         network.link("set", index=bridge, state="up")

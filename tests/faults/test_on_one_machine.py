@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.faults.testbed import is_running
-from tests.support import ROOT, is_isolated, wait_for
+from tests.support import ROOT, is_isolated, skip_unless_in_ci, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_an_interrupted_run_leaves_a_checkpoint_and_no_process_and_has_contacted
     cli, small_demo, tmp_path, number
 ):
     if not is_isolated():
-        pytest.skip("needs a network namespace of its own")
+        skip_unless_in_ci("needs a network namespace of its own")
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "AWS_", "GLOO_"))}
     (home := tmp_path / "home").mkdir()
     output, before = tmp_path / "run", attempts_to_leave()
@@ -64,7 +64,7 @@ def test_an_interrupted_run_leaves_a_checkpoint_and_no_process_and_has_contacted
 @pytest.mark.thorough
 def test_the_count_of_attempts_would_notice_a_plain_ray(tmp_path):
     if not is_isolated():
-        pytest.skip("needs a network namespace of its own")
+        skip_unless_in_ci("needs a network namespace of its own")
     before, program = attempts_to_leave(), "import ray, time; ray.init(include_dashboard=False); time.sleep(5)"
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"HOME": tmp_path}, check=True)
     assert attempts_to_leave() > before
