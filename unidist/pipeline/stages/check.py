@@ -11,7 +11,7 @@ from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
 from unidist.data.images.inspection import IMAGES_PER_SHARD, inspect_here, inspect_images
 from unidist.data.labels import Label, find_label
-from unidist.data.parents import Parents, ancestors_across, with_own_parents
+from unidist.data.parents import Parents, ancestors_across, with_parents
 from unidist.data.table import Annotations, Arrays, joined_arrays
 from unidist.errors import InputError, SourceError
 from unidist.parallel import in_batches
@@ -60,12 +60,12 @@ def load_data(
     if not any(dataset.labels for dataset in datasets):
         raise InputError("datasets: none of them has a class. Check the annotations.")
     parents = _parents_among_read(config, images)
-    datasets = with_own_parents(datasets, parents)
+    datasets = with_parents(datasets, parents, fixed_labels)
     return CheckedData(
         datasets=[dataset for dataset in datasets if dataset.name in config.datasets],
         unseen=[dataset for dataset in datasets if dataset.name in config.unseen],
         warnings=problems,
-        ancestors=ancestors_across(datasets, parents),
+        ancestors=ancestors_across(datasets, parents, fixed_labels),
         has_images=images,
     )
 
@@ -92,7 +92,7 @@ def check_data(
     datasets, problems = read_datasets(configs, options)
     if not any(problem.severity == "error" for problem in problems):
         try:
-            ancestors_across(datasets, _parents_among_read(config, images))
+            ancestors_across(datasets, _parents_among_read(config, images), fixed_labels)
         except SourceError as error:
             problems.append(Problem("error", "bad-classes", error.source, error.record, error.cause))
     return datasets, problems + _unknown_matches(config, datasets)
