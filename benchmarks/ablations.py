@@ -18,9 +18,10 @@ from unidist.config import load_config
 from unidist.demo.scenes import SIDE, draw_scene
 from unidist.distributed.cluster import Cluster
 from unidist.parallel import local_cpus
-from unidist.pipeline.evaluation import evaluate
-from unidist.pipeline.models import partitioned_model
-from unidist.pipeline.run import Run
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.evaluation import evaluate_models
+from unidist.pipeline.stages.training import partitioned_training
+from unidist.pipeline.workspace import Workspace
 from unidist.storage import locate
 
 SEEDS, STEPS, VALIDATION_IMAGES = 3, 500, 80
@@ -80,16 +81,19 @@ def write_config(folder: Path) -> Path:
     return folder / "config.yaml"
 
 
-def measure_aps(config: Path, variant: str, seed: int) -> list[float]:
+def measure_aps(config_file: Path, variant: str, seed: int) -> list[float]:
     """Train the partitioned model, and return its AP on each data set, and their mean."""
     import torch
 
     torch.set_num_threads(1)
-    output = config.parent / "runs" / f"{variant}, {seed}"
+    output = config_file.parent / "runs" / f"{variant}, {seed}"
     overrides = [f"output={output}", f"train.seed={seed}", *VARIANTS[variant]]
-    run = Run(load_config(locate(config), overrides), OneProcess())
-    evaluate(run, [partitioned_model(run, may_train=True)])
-    found = [scores["AP"] for scores in json.loads((output / "metrics.json").read_text())["partitioned"].values()]
+    config = load_config(locate(config_file), overrides)
+    workspace = Workspace(config.output, OneProcess(), gpu=False, workers=1)
+    data = load_data(workspace, config, images=True)
+    model = partitioned_training(workspace, config, data).finish()
+    metrics = evaluate_models(workspace, config, data, [model]).metrics
+    found = [scores["AP"] for scores in metrics["partitioned"].values()]
     return [*found, float(np.mean(found))]
 
 

@@ -12,7 +12,7 @@ from unidist.training.examples import TrainingSet
 from unidist.training.loop import TrainingJob, train
 
 RECIPES = {
-    file.stem: load_config(locate(file), ["train.weights=pretrained"]).train.recipe(on_gpu=True, images=1)
+    file.stem: load_config(locate(file), ["train.weights=pretrained"]).train.recipe(images=1)
     for file in sorted((ROOT / "configs/paper").glob("*.yaml"))
 }
 # One config for each distinct network and loss.

@@ -135,10 +135,10 @@ class TrainConfig(Settings):
     def weights_file(self) -> Location | None:
         return self.weights if isinstance(self.weights, Location) and self.start is None else None
 
-    def recipe(self, *, images: int, on_gpu: bool = False) -> Recipe:
-        """Fill in what is left out, for this number of training images. Only `preset: auto` asks for `on_gpu`."""
-        for_hardware = "full" if on_gpu else "small"
-        preset = _PRESETS[for_hardware if self.preset == "auto" else self.preset]
+    def recipe(self, *, images: int) -> Recipe:
+        """Fill in what is left out, for this number of training images."""
+        # The pipeline resolves `auto`, except in an output that has never trained.
+        preset = _PRESETS["small" if self.preset == "auto" else self.preset]
         if self.start:
             weights = "start"
         elif self.weights_file:
