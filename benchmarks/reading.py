@@ -22,7 +22,8 @@ YARDSTICK = "import sys; from pycocotools.coco import COCO; COCO(sys.argv[1])"
 
 
 def write_file(file: Path) -> None:
-    random, draft = np.random.default_rng(0), file.with_suffix(".draft")
+    random = np.random.default_rng(0)
+    draft = file.with_suffix(".draft")
     images = [{"id": i, "file_name": f"{i:012d}.jpg", "width": SIDE, "height": SIDE} for i in range(IMAGES)]
     categories = [{"id": label, "name": f"label {label}"} for label in range(CLASSES)]
     with draft.open("w") as text:
@@ -40,14 +41,17 @@ def write_file(file: Path) -> None:
 
 
 def compare(folder: Path) -> None:
-    file, config, cache = folder / "boxes.json", folder / "config.yaml", folder / "cache"
+    file = folder / "boxes.json"
+    config = folder / "config.yaml"
+    cache = folder / "cache"
     folder.mkdir(parents=True, exist_ok=True)
     if not file.exists():
         subprocess.run([sys.executable, "-m", "benchmarks.reading", "--write", file], check=True)
     config.write_text("datasets: {large: {train: {annotations: boxes.json}}}")
     command = [sys.executable, "-m", "unidist", "check", config, "--json"]
     shutil.rmtree(cache, ignore_errors=True)
-    first, theirs = measure(*command, UNIDIST_CACHE=str(cache)), measure(sys.executable, "-c", YARDSTICK, file)
+    first = measure(*command, UNIDIST_CACHE=str(cache))
+    theirs = measure(sys.executable, "-c", YARDSTICK, file)
     again = median([measure(*command, UNIDIST_CACHE=str(cache)) for _ in range(REPEATS)])
 
     report = json.loads(subprocess.check_output(["env", f"UNIDIST_CACHE={cache}", *command]))
@@ -58,4 +62,7 @@ def compare(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    write_file(Path(sys.argv[2])) if sys.argv[1] == "--write" else compare(Path(sys.argv[1]))
+    if sys.argv[1] == "--write":
+        write_file(Path(sys.argv[2]))
+    else:
+        compare(Path(sys.argv[1]))

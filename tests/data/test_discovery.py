@@ -15,13 +15,13 @@ def initialised(cli, tmp_path, *folders):
     checked = cli("check", tmp_path / "new.yaml", "--json")
     assert (checked.code, "no images" in checked.err) == (0, False), checked.out + checked.err
     found = json.loads(checked.out)["datasets"]
-    images = {name: {split: own["images"] for split, own in splits.items()} for name, splits in found.items()}
+    images = {name: {split: counts["images"] for split, counts in splits.items()} for name, splits in found.items()}
     return yaml.safe_load((tmp_path / "new.yaml").read_text())["datasets"], images
 
 
 def test_the_demos_three_formats_are_found_and_no_config_is_overwritten(cli, small_demo, tmp_path):
     folders = [small_demo.parent / name for name in ("orchard", "market", "shed")]
-    assert initialised(cli, tmp_path, *folders)[1] == {own.name: {"train": 12, "val": 6} for own in folders}
+    assert initialised(cli, tmp_path, *folders)[1] == {folder.name: {"train": 12, "val": 6} for folder in folders}
     assert unidist.check(tmp_path / "new.yaml") == []
     assert "exists already" in cli("init", folders[0], "--output", tmp_path / "new.yaml").err
     assert "holds several data sets. Name each" in cli("init", small_demo.parent, "--output", tmp_path / "all.yaml").err
@@ -39,7 +39,7 @@ def test_cocos_own_layout_has_files_for_other_tasks(cli, tmp_path):
 
 
 def test_a_set_without_splits_gets_a_holdout_and_its_images_are_found(cli, tmp_path):
-    folders = [tmp_path / own / "my data: new" for own in ("here", "there")]
+    folders = [tmp_path / parent / "my data: new" for parent in ("here", "there")]
     for folder in folders:
         write(folder / "export/result.json", coco(["cat"], [(1, 1, (0, 0, 9, 9))], 10))
         for image in range(1, 11):

@@ -15,7 +15,9 @@ BOX = (10, 10, 20, 20)
 
 def drawn(annotations):
     size = annotations.images.size[0].tolist()
-    return [coco_mask.decode({"size": size[::-1], "counts": encoded(own, *size)}) for own in segmentations(annotations)]
+    return [
+        coco_mask.decode({"size": size[::-1], "counts": encoded(mask, *size)}) for mask in segmentations(annotations)
+    ]
 
 
 def states(annotations):
@@ -139,7 +141,7 @@ def test_open_images_finds_its_names_labels_and_hierarchy(tmp_path):
     [
         (None, "tree.json: there is no such file"),
         ({"LabelName": "plant"}, "has none of the data set's classes"),
-        ({"LabelName": "cat", "Subcategory": [{"LabelName": "cat"}]}, "'cat' is its own ancestor"),
+        ({"LabelName": "cat", "Subcategory": [{"LabelName": "cat"}]}, "'cat' is its split ancestor"),
     ],
 )
 def test_a_bad_hierarchy_is_an_error(tmp_path, content, message):
@@ -171,7 +173,9 @@ def test_cvats_shapes(tmp_path):
 
 
 def test_cvats_tracks_become_frames(tmp_path):
-    boxes = "".join(f'<box frame="{at}" outside="{at // 9}" xtl="{at}" ytl="0" xbr="20" ybr="5"/>' for at in (2, 3, 9))
+    boxes = "".join(
+        f'<box frame="{frame}" outside="{frame // 9}" xtl="{frame}" ytl="0" xbr="20" ybr="5"/>' for frame in (2, 3, 9)
+    )
     meta = "<meta><task><size>3</size><start_frame>1</start_frame></task></meta>"
     write(
         tmp_path / "a.xml",
@@ -183,7 +187,7 @@ def test_cvats_tracks_become_frames(tmp_path):
     assert dataset.splits["val"].images.id.to_pylist() == [1, 2, 3]
     assert (problems, listed(dataset.splits["val"])) == (
         [],
-        [(f"frame_00000{at}.PNG", "car", at, 0, 20 - at, 5) for at in (2, 3)],
+        [(f"frame_00000{frame}.PNG", "car", frame, 0, 20 - frame, 5) for frame in (2, 3)],
     )
 
 
@@ -227,10 +231,10 @@ CUSTOM, V4 = (
     ],
 )
 def test_real_data_sets_read_as_they_are(real_data, splits, unit, expected):
-    settings = {key: {"annotations": own} for key, own in zip(("train", "val", "test"), splits, strict=False)}
+    settings = {key: {"annotations": path} for key, path in zip(("train", "val", "test"), splits, strict=False)}
     dataset, problems = read_dataset(real_data, **settings)
     assert [problem for problem in problems if problem.severity == "error"] == []
-    assert [len(getattr(own, unit)) for own in dataset.splits.values()] == expected
+    assert [len(getattr(split, unit)) for split in dataset.splits.values()] == expected
 
 
 def test_the_real_polygons_and_their_leak(cli, real_data, tmp_path):
@@ -239,5 +243,5 @@ def test_the_real_polygons_and_their_leak(cli, real_data, tmp_path):
         tmp_path / "c.yaml", {"root": str(real_data / "formats/yolo-polygons"), "datasets": {"chess": splits}}
     )
     report = json.loads(cli("check", config, "--json").out)
-    assert sum(own["boxes"]["piece"] for own in report["datasets"]["chess"].values()) == 5525
-    assert sum("of chess val is also in chess train" in own["message"] for own in report["problems"]) == 59
+    assert sum(split["boxes"]["piece"] for split in report["datasets"]["chess"].values()) == 5525
+    assert sum("of chess val is also in chess train" in problem["message"] for problem in report["problems"]) == 59

@@ -57,8 +57,8 @@ def scene(tmp_path):
 
 def everything(folder, source):
     dataset, problems = read_dataset(folder, val={"annotations": source})
-    own = dataset.splits["val"]
-    return listed(own), own.scoring_digest(), own.boxes.id.to_pylist(), own.boxes.mask.to_pylist(), problems
+    split = dataset.splits["val"]
+    return listed(split), split.scoring_digest(), split.boxes.id.to_pylist(), split.boxes.mask.to_pylist(), problems
 
 
 @pytest.mark.parametrize("source", ["a.json", "a.csv"])

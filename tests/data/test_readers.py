@@ -45,16 +45,17 @@ def test_five_formats_give_one_table_however_the_text_is_saved(tmp_path_factory,
     save("coco.json", json.dumps(coco(NAMES, truth, images=3), indent=1).splitlines())
     table, pages = [BOX_HEADER.split(",")], []
     for image in (1, 2, 3):
-        own = [(label, xywh) for index, label, xywh in truth if index == image]
+        objects = [(label, xywh) for index, label, xywh in truth if index == image]
         picture(folder / f"images/{image}.png")
-        save(f"Annotations/{image}.xml", [voc([(NAMES[label - 1], xywh) for label, xywh in own])])
+        save(f"Annotations/{image}.xml", [voc([(NAMES[label - 1], xywh) for label, xywh in objects])])
         save(
             f"labels/{image}.txt",
-            (" ".join([str(k - 1), *fractions(x + w / 2, y + h / 2, w, h)]) for k, (x, y, w, h) in own),
+            (" ".join([str(k - 1), *fractions(x + w / 2, y + h / 2, w, h)]) for k, (x, y, w, h) in objects),
         )
-        table += [[f"{image}.png", NAMES[k - 1], *fractions(x, x + w, y, y + h)] for k, (x, y, w, h) in own]
+        table += [[f"{image}.png", NAMES[k - 1], *fractions(x, x + w, y, y + h)] for k, (x, y, w, h) in objects]
         shapes = (
-            f'<box label="{NAMES[k - 1]}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>' for k, (x, y, w, h) in own
+            f'<box label="{NAMES[k - 1]}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>'
+            for k, (x, y, w, h) in objects
         )
         pages += [f'<image id="{image}" name="{image}.png" width="100" height="100">', *shapes, "</image>"]
     save("boxes.csv", map(delimiter.join, table))

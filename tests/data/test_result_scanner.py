@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from tests.support import coco, read_dataset, write
 from unidist.data.classes import Classes
-from unidist.data.results.files import read_results
+from unidist.data.results.files import read_mask_results, read_results
 from unidist.data.results.scanner import scan_results
+from unidist.errors import SourceError
 from unidist.storage import locate
 
 KEYS = ("image_id", "category_id", "bbox", "score")
@@ -51,14 +52,16 @@ def test_any_layout_reads_as_pythons_parser_reads_it(content, layout):
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_numbers_are_rounded_exactly(precision):
     values = (10 ** np.random.default_rng(0).uniform(-5, 4, (20_000, 5))).astype(precision).tolist()
-    text = json.dumps([dict(zip(KEYS, (1, 1, own[:4], own[4]), strict=True)) for own in values])
+    text = json.dumps([dict(zip(KEYS, (1, 1, row[:4], row[4]), strict=True)) for row in values])
     assert scanned(text) == parsed(text)
 
 
 def test_a_damaged_file_is_never_misread():
     two = ONE[:-1] + ", " + ONE[1:]
     damaged = [two[:end] for end in range(len(two))] + [two + "x", two + two, ONE.replace("0.5", "NaN")]
-    damaged += [two[:at] + other + two[at + 1 :] for at in range(len(two)) for other in ("", ",", '"', "e", "-", "}")]
+    damaged += [
+        two[:index] + other + two[index + 1 :] for index in range(len(two)) for other in ("", ",", '"', "e", "-", "}")
+    ]
     for text in damaged:
         if (columns := scanned(text)) is not None:
             assert columns == parsed(text), text
@@ -82,3 +85,14 @@ def test_other_spellings_read_the_same(tmp_path, old, new):
         locate(write(tmp_path / "results.json", ONE.replace(old, new))), truth, Classes.of(truth.labels)
     )
     assert [column.tolist() for column in vars(found).values()] == [[0], [1], [[1, 2.5, 3, 4]], [0.5]]
+
+
+def test_a_bad_mask_is_named_by_file_and_record(tmp_path):
+    write(tmp_path / "truth.json", coco(["a", "b"], []))
+    truth = read_dataset(tmp_path, val={"annotations": "truth.json"})[0].splits["val"]
+    (result,) = json.loads(ONE)
+    file = write(tmp_path / "results.json", json.dumps([result | {"segmentation": [[0, 0, 9, 0, 9, 9]]}, result]))
+    with pytest.raises(SourceError) as raised:
+        read_mask_results(locate(file), truth, Classes.of(truth.labels))
+    assert (raised.value.source, raised.value.record) == (str(file), "result 1")
+    assert raised.value.cause == "there is no mask, so masks cannot be scored."

@@ -1,40 +1,43 @@
-"""Reading a JSON object of long lists a piece at a time, so that memory holds columns and never all the records."""
+"""Reading a JSON object of long lists a piece at a time, so that memory never holds all the records."""
 
-import re
 from collections.abc import Iterator
-from itertools import chain
 
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.parsing.json_files import Shape, decode_json
 from unidist.parsing.text import utf8_chunks
 from unidist.storage.location import Location
 
 
-def read_json_in_pieces(source: Location, shape: type[Shape], meaning: str) -> Iterator[Shape]:
-    """Each piece is an object with the next part of the file, so all fields of `shape` must be optional."""
+def read_json_in_pieces(source: Location, shape: type[Shape], meaning: str, filler: bytes = b"{}") -> Iterator[Shape]:
+    """Yield objects that each hold the next part of the file, so all fields of `shape` must be optional.
+
+    `filler` is a short record that fits each of the lists. It stands in for earlier records when an error is placed.
+    """
     chunks = utf8_chunks(source)
-    text, key, lines, records = next(chunks), b"", 0, 0  # the last three: where `text` starts in the file
-    for chunk in chain(chunks, [None]):
-        if chunk is None:
-            piece = text
-        else:
-            from unidist.parsing.json_scanner import last_cut  # Small files do without numba.
+    text = next(chunks)
+    opening = b""  # reopens the list that the last cut went through, as in `{"annotations":[`
+    lines_before = records_before = 0
 
-            cut, list_key, count = last_cut(text)
-            if not count:
-                text += chunk
-                continue
-            piece = text[:cut] + b"]}"
+    def decode(piece: bytes) -> Shape:
         try:
-            yield decode_json(piece, shape, source, meaning)
-        except InputError as error:
-            raise InputError(_placed_in_file(str(error), key, lines, records)) from error
-        if chunk is not None:
-            lines, records = lines + piece.count(b"\n"), count + (records if list_key == key else 0)
-            text, key = b"{%b:[%b%b" % (list_key, text[cut + 1 :], chunk), list_key
+            return decode_json(opening + piece, shape, source, meaning)
+        except SourceError:
+            # Fail again with the piece where it is in the file, so that the error names the right line and record.
+            padding = (filler + b",") * records_before + b"\n" * lines_before
+            decode_json(opening + padding + piece, shape, source, meaning)
+            raise
 
+    for chunk in chunks:
+        from unidist.parsing.json_scanner import last_cut  # Small files do without numba.
 
-def _placed_in_file(message: str, key: bytes, lines: int, records: int) -> str:
-    message = re.sub(r"(?<=, line )\d+(?=: )", lambda found: str(int(found[0]) + lines), message)
-    start = re.escape(f"`$.{key[1:-1].decode(errors='replace')}[")
-    return re.sub(rf"(?<={start})\d+", lambda found: str(int(found[0]) + records), message)
+        cut, key, records = last_cut(opening + text)
+        if records:
+            cut -= len(opening)
+            yield decode(text[:cut] + b"]}")
+            next_opening = b"{%b:[" % key
+            records_before = records_before + records if next_opening == opening else records
+            lines_before += text.count(b"\n", 0, cut)
+            opening = next_opening
+            text = text[cut + 1 :]
+        text += chunk
+    yield decode(text)

@@ -26,7 +26,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_people_write_them(cls, values: Any) -> Any:
-        """Null stands for the default, and a comma may be a decimal point."""
+        """Let null stand for the default, and a comma for a decimal point."""
         if not isinstance(values, dict):
             return values
         kinds = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
 
 def _with_decimal_point(value: object) -> object:
-    """1,000 could be one or a thousand, and is left for the error."""
+    """Replace a decimal comma. 1,000 could be one or a thousand, so it is left to be refused."""
     if isinstance(value, str) and re.fullmatch(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+(e-?\d+)?", value):
         return value.replace(",", ".")
     return value

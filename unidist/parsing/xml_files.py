@@ -1,27 +1,31 @@
 """XML files, without entities, and within a limit on nesting."""
 
-import codecs
 import io
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from unidist.errors import InputError
-from unidist.parsing.text import DEEPEST_NESTING
+from unidist.errors import SourceError
+from unidist.parsing.text import DEEPEST_NESTING, decode_text, encoding_of
 from unidist.storage.location import Location
 
 
 def read_xml(source: Location) -> Element:
-    """Return the root. Namespaces are dropped."""
-    data, depth = source.read().removeprefix(codecs.BOM_UTF8).lstrip(), 0
+    """Return the root element, with all namespaces dropped."""
+    data = source.read()
+    # Unless its first bytes show the encoding, a file may declare one, which the parser follows.
+    file = (
+        io.BytesIO(data.lstrip()) if encoding_of(data) == "utf-8" else io.StringIO(decode_text(data, source).lstrip())
+    )
+    depth = 0
     try:
-        for event, element in ElementTree.iterparse(io.BytesIO(data), ("start", "end")):
+        for event, element in ElementTree.iterparse(file, ("start", "end")):
             depth += 1 if event == "start" else -1
             if depth > DEEPEST_NESTING:
-                raise InputError(f"{source}: this is not valid XML: it is nested over {DEEPEST_NESTING} deep.")
+                raise SourceError(source, f"this is not valid XML: it is nested over {DEEPEST_NESTING} deep.")
             element.tag = element.tag.rpartition("}")[2]
     except DefusedXmlException as error:
-        raise InputError(f"{source}: this is not valid XML: it declares entities, which are not allowed.") from error
+        raise SourceError(source, "this is not valid XML: it declares entities, which are not allowed.") from error
     except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{source}: this is not valid XML: {error}.") from error
+        raise SourceError(source, f"this is not valid XML: {error}.") from error
     return element

@@ -1,4 +1,4 @@
-"""What is wrong with the data: collected, so that users see all of it at once."""
+"""Collecting what is wrong with the data, so that users see all of it at once."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import msgspec
 
 from unidist.console import log
 from unidist.data.table import Indices
-from unidist.errors import InputError
+from unidist.errors import InputError, SourceError
 from unidist.storage import Location
 
 Severity = Literal["error", "warning"]
@@ -28,10 +28,11 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file}{f', {self.record}' if self.record else ''}: {self.message}"
+        return str(SourceError(self.file, self.message, self.record))
 
 
 def raise_or_log(problems: Sequence[Problem]) -> None:
+    """Raise all errors as one, or else log the first warnings."""
     if errors := [str(problem) for problem in problems if problem.severity == "error"]:
         raise InputError("\n".join(errors))
     for problem in problems[:_WARNINGS_LOGGED]:
@@ -55,7 +56,7 @@ class Problems:
         self._add(Problem("warning", kind, str(file), record, message))
 
     def each(self, severity: Severity, kind: str, rows: Indices, describe: Callable[[int], Description]) -> None:
-        """A problem for each of perhaps millions of rows."""
+        """Record a problem for each of perhaps millions of rows, describing only those that are kept."""
         for row in rows[:KEPT_PER_KIND].tolist():
             file, record, message = describe(row)
             self._add(Problem(severity, kind, str(file), record, message))
@@ -70,11 +71,11 @@ class Problems:
         self._counts.update(dict(counts))
 
     def unreadable(self, file: Location, error: InputError) -> None:
-        """Record an error whose message has the usual form, "file[, record]: cause"."""
-        record, message = None, str(error)
-        if message.startswith((f"{file}: ", f"{file}, ")):
-            record, _, message = message.removeprefix(str(file)).partition(": ")
-        self.error("unreadable", file, record[2:] if record else None, message)
+        """Record that `file` cannot be read. An error about another file keeps that file's name in its message."""
+        if isinstance(error, SourceError) and error.source == str(file):
+            self.error("unreadable", file, error.record, error.cause)
+        else:
+            self.error("unreadable", file, None, str(error))
 
     def _add(self, problem: Problem) -> None:
         self._counts[problem.severity, problem.kind] += 1
@@ -82,7 +83,9 @@ class Problems:
             self._listed.append(problem)
 
     def summary(self, most_per_kind: int) -> list[Problem]:
-        shown, counts = [], Counter[tuple[Severity, str]]()
+        """Return the first problems of each kind, and one more for each kind that counts the rest."""
+        shown = []
+        counts = Counter[tuple[Severity, str]]()
         for problem in self._listed:
             if counts[problem.severity, problem.kind] < most_per_kind:
                 counts[problem.severity, problem.kind] += 1

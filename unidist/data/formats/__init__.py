@@ -11,15 +11,16 @@ from unidist.data.formats.open_images import is_box_table, read_open_images
 from unidist.data.formats.voc import is_voc_split_list, read_voc
 from unidist.data.formats.yolo import read_yolo
 from unidist.data.settings import Format
-from unidist.errors import InputError, MissingFileError
+from unidist.errors import MissingFileError, SourceError
 from unidist.storage import Location
 
 _READERS = {"coco": read_coco, "voc": read_voc, "yolo": read_yolo, "openimages": read_open_images, "cvat": read_cvat}
 
 
 def read_annotations(request: SplitSource, problems: Problems) -> Reading:
-    """Raises `InputError` if nothing can be read; faults of single records go to `problems`."""
-    source, form = request.source, request.split.format
+    """Read a split in any format. Faults of single records go to `problems`; others raise `InputError`."""
+    source = request.source
+    form = request.split.format
     if source.is_folder():
         source = source if form in ("voc", "yolo") else _file_within(source)
     elif not source.is_file():
@@ -33,27 +34,30 @@ def read_annotations(request: SplitSource, problems: Problems) -> Reading:
 
 
 def _file_within(folder: Location) -> Location:
-    """An export's folder stands for its one annotation file. A folder of VOC or YOLO files stands for itself."""
-    if _format_of_pages(folder):
+    """Return the one annotation file in an export's folder, or the folder itself if it is VOC's or YOLO's."""
+    if _format_of_folder(folder):
         return folder
     files = [folder / name for name in files_ending(folder, (".json", ".csv", ".xml")) if not _is_note(name)]
     files = [file for file in files if file.suffix != ".csv" or is_box_table(file)]
     files = [file for file in files if file.suffix != ".json" or "hierarchy" not in file.name]
     if len(files) > 1:
-        raise InputError(f"{folder}: this holds {files[0].name}, {files[1].name} and perhaps more. Name one file.")
+        raise SourceError(folder, f"this holds {files[0].name}, {files[1].name} and perhaps more. Name one file.")
     return files[0] if files else folder
 
 
-def _format_of_pages(folder: Location) -> Format | None:
-    """The format with a file for each image, if this folder is in one. A stray file does not decide."""
+def _format_of_folder(folder: Location) -> Format | None:
+    """Return VOC or YOLO if the folder has an annotation file for each image. A stray file does not decide."""
     names = [name for name in files_ending(folder, (".xml", ".txt", ".json", ".csv")) if not _is_note(name)]
-    pages, texts = ([name for name in names if name.lower().endswith(suffix)] for suffix in (".xml", ".txt"))
-    others = len(names) - len(pages) - len(texts)
-    if len(pages) == 1 and is_cvat(folder / pages[0]):
-        pages, others = [], others + 1
-    if pages and len(pages) >= sum("ImageSets/" not in name for name in texts):
+    xml_files = [name for name in names if name.lower().endswith(".xml")]
+    if len(xml_files) == 1 and is_cvat(folder / xml_files[0]):
+        xml_files = []
+    texts = [name for name in names if name.lower().endswith(".txt")]
+    others = len(names) - len(xml_files) - len(texts)
+    if xml_files and len(xml_files) >= sum("ImageSets/" not in name for name in texts):
         return "voc"
-    return "yolo" if len(texts) > others or (texts and len(texts) == others and not _is_list(texts[0])) else None
+    if len(texts) > others or (texts and len(texts) == others and not _is_list(texts[0])):
+        return "yolo"
+    return None
 
 
 def _is_note(name: str) -> bool:
@@ -66,7 +70,7 @@ def _is_list(name: str) -> bool:
 
 def _detect_format(source: Location) -> Format:
     if source.is_folder():
-        if form := _format_of_pages(source):
+        if form := _format_of_folder(source):
             return form
     elif source.suffix == ".txt":
         return "voc" if is_voc_split_list(source) else "yolo"
@@ -76,7 +80,8 @@ def _detect_format(source: Location) -> Format:
         return "openimages"
     elif source.suffix == ".xml" and is_cvat(source):
         return "cvat"
-    raise InputError(
-        f"{source}: cannot tell the format. Name a COCO .json, Open Images .csv or CVAT .xml file, a folder of "
-        "VOC .xml or YOLO .txt files, or a split list; or set `format`."
+    raise SourceError(
+        source,
+        "cannot tell the format. Name a COCO .json, Open Images .csv or CVAT .xml file, a folder of "
+        "VOC .xml or YOLO .txt files, or a split list; or set `format`.",
     )

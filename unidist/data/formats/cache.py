@@ -44,7 +44,7 @@ def cached(
 ) -> Annotations:
     """Return `parse(problems)`, which may depend only on the files with these `stamps`, and on `context`.
 
-    A source has one entry, which a change replaces.
+    The cache keeps one entry for each source, and replaces it when the source changes.
     """
     if len(stamps) < _WORTH_FILES and sum(stamp.size for stamp in stamps) < _WORTH_BYTES:
         return parse(problems)
@@ -54,24 +54,26 @@ def cached(
         return _load(file, key, source, problems)
     except (OSError, pa.ArrowException, msgspec.DecodeError, LookupError):
         log.info("Reading %s.", source)
-    own = Problems(source)
-    annotations = parse(own)
-    problems.add_json(own.to_json())
+    found = Problems(source)
+    annotations = parse(found)
+    problems.add_json(found.to_json())
     try:
-        _store(annotations, file, key, own)
+        _store(annotations, file, key, found)
     except UnidistError as error:
         log.warning("%s So the annotations will be parsed again next time. UNIDIST_CACHE names another folder.", error)
     return annotations
 
 
 def cache_folder() -> LocalLocation:
+    """Return the folder of this machine's caches."""
     usual = f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/unidist"
     return LocalLocation(os.path.realpath(os.path.expanduser(os.environ.get("UNIDIST_CACHE") or usual)))  # noqa: PTH111
 
 
 def _store(annotations: Annotations, file: LocalLocation, key: str, problems: Problems) -> None:
-    """One row, in which each cell is a whole column: that way tables of different lengths share a file."""
-    cells, arrays = {}, {}
+    """Write one Arrow row in which each cell is a whole column, so that tables of different lengths share a file."""
+    cells = {}
+    arrays = {}
     for table in _TABLES:
         for name, column in getattr(getattr(annotations, table), "__dict__", {}).items():
             if isinstance(column, np.ndarray):

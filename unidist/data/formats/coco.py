@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,11 +19,12 @@ from unidist.data.formats.common import Reading, SplitSource, images_near
 from unidist.data.formats.ids import Id, id_column, id_list, joined, positions_of
 from unidist.data.labels import Label, id_order, written_id
 from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Floats, Images, Indices, Protocol, Verified
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.parsing.json_pieces import read_json_in_pieces
+from unidist.parsing.text import read_start
 from unidist.storage import Location
 
-Pieces = dict[str, list[Any]]  # of each column
+Pieces = dict[str, list[Any]]  # each column's arrays, one for each piece of the file
 
 
 class _Category(msgspec.Struct):
@@ -64,44 +66,56 @@ class _Piece(msgspec.Struct):
 _STATES = {"neg_category_ids": ABSENT, "pos_category_ids": PRESENT, "not_exhaustive_category_ids": PARTIAL}
 
 
+def is_coco(file: Location) -> bool:
+    """Return whether a JSON file starts as COCO's do, and is not named for another task than detection."""
+    if re.match(r"(captions|person_keypoints|panoptic|stuff|image_info)_|.*hierarchy", file.name):
+        return False
+    return re.search(r'"(images|annotations|categories)"\s*:', read_start(file, 2**16)) is not None
+
+
 def read_coco(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
-    annotations = cached(source, [source.stamp()], request.dataset, lambda own: _parse(request, own), problems)
-    pictures = request.split.images or images_near(source, annotations.images)
-    return Reading(replace(annotations, image_folder=pictures), lambda box: (source, f"annotations[{box}]"))
+    annotations = cached(source, [source.stamp()], request.dataset, partial(_parse, request), problems)
+    image_folder = request.split.images or images_near(source, annotations.images)
+    return Reading(replace(annotations, image_folder=image_folder), lambda box: (source, f"annotations[{box}]"))
 
 
 def _parse(request: SplitSource, problems: Problems) -> Annotations:
-    source, categories, lists = request.source, list[_Category](), set[str]()
+    source = request.source
+    categories: list[_Category] = []
+    lists: set[str] = set()  # the names of the lists that the file or any of its images has
     images: Pieces = {}
     boxes: Pieces = {}
-    for piece in read_json_in_pieces(source, _Piece, "a COCO annotation file"):
+    for piece in read_json_in_pieces(source, _Piece, "a COCO annotation file", filler=b'{"id":0}'):
         categories += piece.categories or []
         lists |= {name for name in piece.__struct_fields__ if getattr(piece, name) is not None}
-        lists |= {name for name in _STATES if any(getattr(own, name) is not None for own in piece.images or ())}
+        lists |= {name for name in _STATES if any(getattr(image, name) is not None for image in piece.images or ())}
         _append(images, _image_columns(piece.images or [], sum(map(len, images.get("id", ())))))
         _append(boxes, _box_columns(piece.annotations or []))
-    for name in sorted({"images", "categories"} - lists):
-        raise InputError(f"{source}: this is not a COCO annotation file: it has no `{name}`.")
+    for name in ("categories", "images"):
+        if name not in lists:
+            raise SourceError(source, f"this is not a COCO annotation file: it has no `{name}`.")
 
     if "annotations" not in lists:
         problems.warn("no-annotations", source, None, "this file has no `annotations`, so there are no boxes.")
 
     categories.sort(key=lambda category: id_order(written_id(str(category.id))))
-    label_ids, image_ids = id_column([own.id for own in categories]), joined(images["id"])
+    label_ids = id_column([category.id for category in categories])
+    image_ids = joined(images["id"])
     _refuse_repeated_ids("categories", label_ids, source)
     _refuse_repeated_ids("images", image_ids, source)
     order = pc.sort_indices(image_ids).to_numpy()  # COCO breaks ties between scores by image id.
     table = Images.of(image_ids, joined(images["file"]), np.concatenate(images["size"])).take(order)
 
     verified = None
+    protocol: Protocol = "coco"
     if lists & _STATES.keys():
+        protocol = "openimages" if "pos_category_ids" in lists else "lvis"
         row = np.argsort(order).astype(np.int32)[np.concatenate(images["verified_image"])]
         verified = Verified(
             row, positions_of(joined(images["verified_label"]), label_ids), np.concatenate(images["state"])
         )
         verified = verified.take(np.flatnonzero(verified.label >= 0))
-    protocol: Protocol = "coco" if verified is None else "openimages" if "pos_category_ids" in lists else "lvis"
     found = _boxes(boxes, table.id, label_ids, source, problems)
     if protocol == "coco" and (overlooked := np.count_nonzero(found.ignore & ~found.crowd)):
         message = f"{overlooked} annotations have `ignore` set. As in pycocotools, they count all the same."
@@ -116,21 +130,23 @@ def _append(pieces: Pieces, columns: dict[str, Any]) -> None:
 
 
 def _labels(categories: Sequence[_Category], dataset: str) -> tuple[Label, ...]:
-    """Roboflow lists a project's heading as a category, with the supercategory `none`."""
-    parents = [str(own.supercategory or "none").strip() for own in categories]
+    """Return a label for each category. Roboflow adds one without a parent that only heads the others."""
+    parents = [str(category.supercategory or "none").strip() for category in categories]
     labels = []
-    for own, parent in zip(categories, parents, strict=True):
-        name = ("" if own.name is None else str(own.name).strip()) or str(own.id)
-        frequency = own.frequency if own.frequency in ("r", "c", "f") else ""
-        is_heading = parent.lower() == "none" != name.lower() and name in parents
-        labels.append(Label(dataset, str(own.id), name, own.freebase_id or "", frequency, is_heading, own.id))
+    for category, parent in zip(categories, parents, strict=True):
+        stated = "" if category.name is None else str(category.name).strip()
+        name = stated or str(category.id)
+        frequency = category.frequency if category.frequency in ("r", "c", "f") else ""
+        is_heading = parent.lower() == "none" and name.lower() != "none" and name in parents
+        freebase = category.freebase_id or ""
+        labels.append(Label(dataset, str(category.id), name, freebase, frequency, is_heading, category.id))
     return tuple(labels)
 
 
 def _refuse_repeated_ids(name: str, ids: pa.Array, source: Location) -> None:
     if pc.count_distinct(ids).as_py() < len(ids):
         value, count = Counter(ids.to_pylist()).most_common(1)[0]
-        raise InputError(f"{source}, {name}: {count} entries have the id {value}. Give each its own.")
+        raise SourceError(source, f"{count} entries have the id {value}. Give each its own.", name)
 
 
 def _image_columns(records: list[_Image], first_row: int) -> dict[str, Any]:
@@ -152,29 +168,32 @@ def _image_columns(records: list[_Image], first_row: int) -> dict[str, Any]:
 
 
 def _file_name(image: _Image) -> str:
-    """LVIS uses COCO's images, and only their address says reliably which."""
+    """Return an image's file name. LVIS uses COCO's images, and only their address says reliably which."""
     if image.coco_url and (not image.file_name or image.not_exhaustive_category_ids is not None):
         return "/".join(image.coco_url.split("/")[-2:])
     return image.file_name or ""
 
 
 def _box_columns(records: list[_Annotation]) -> dict[str, Any]:
-    masks = [bytes(own.segmentation) if len(own.segmentation) > len("null") else None for own in records]
-    corners = (own.bbox if own.bbox and len(own.bbox) == 4 and own.bbox[2] else _missing_box(own) for own in records)
+    masks = [bytes(record.segmentation) if len(record.segmentation) > len("null") else None for record in records]
+    corners = (
+        record.bbox if record.bbox and len(record.bbox) == 4 and record.bbox[2] else _missing_box(record)
+        for record in records
+    )
     return {
-        "image": id_column([own.image_id for own in records]),
-        "label": id_column([own.category_id for own in records]),
+        "image": id_column([record.image_id for record in records]),
+        "label": id_column([record.category_id for record in records]),
         "xywh": np.fromiter(chain.from_iterable(corners), np.float64, 4 * len(records)).reshape(-1, 4),
-        "crowd": _numbers([own.iscrowd for own in records]) > 0,
-        "ignore": _numbers([own.ignore for own in records]) > 0,
-        "id": id_column([own.id for own in records]),
+        "crowd": _numbers([record.iscrowd for record in records]) > 0,
+        "ignore": _numbers([record.ignore for record in records]) > 0,
+        "id": id_column([record.id for record in records]),
         "mask": pa.array(masks, pa.large_binary()) if any(masks) else pa.nulls(len(masks)),
-        "area": _numbers([own.area for own in records]),
+        "area": _numbers([record.area for record in records]),
     }
 
 
 def _missing_box(record: _Annotation) -> Sequence[float | None]:
-    """A mask stands in for a box that is absent or all zeros. The box check reports the rest."""
+    """Return the mask's bounds for a box that is absent or all zeros. The box check reports other faults."""
     from unidist.data.masks import bounds
 
     stated = record.bbox if record.bbox and len(record.bbox) == 4 else (np.nan,) * 4
@@ -182,15 +201,15 @@ def _missing_box(record: _Annotation) -> Sequence[float | None]:
 
 
 def _numbers(values: Sequence[float | str | None]) -> Floats:
-    """NaN for what is none: these fields are optional."""
+    """Return an optional field as numbers, with NaN for whatever is not one."""
     try:
         return np.array(values, np.float64)
     except ValueError:
-        return np.array([own if re.fullmatch(r"\d+\.?\d*", str(own)) else None for own in values], np.float64)
+        return np.array([value if re.fullmatch(r"\d+\.?\d*", str(value)) else None for value in values], np.float64)
 
 
 def _boxes(pieces: Pieces, image_ids: pa.Array, label_ids: pa.Array, source: Location, problems: Problems) -> Boxes:
-    """Each column's pieces are freed as it is joined. An unknown image or label is -1, for the box check to drop."""
+    """Join the pieces, freeing each column's in turn. An unknown image or label is -1, for the box check to drop."""
     columns: dict[str, Any] = {}
     for name, known, kind, field, home in (
         ("image", image_ids, "unknown-image", "image_id", "images"),
@@ -209,23 +228,11 @@ def _boxes(pieces: Pieces, image_ids: pa.Array, label_ids: pa.Array, source: Loc
 
 
 def write_coco(split: Annotations, classes: Indices, names: Sequence[str], file: Location) -> None:
-    """`classes` holds each label's position in `names`. Category ids are those positions plus one."""
+    """Write a split as a COCO file. `classes` holds each label's position in `names`; a category's id is one more."""
     from unidist.data.masks import segmentations
 
-    images: list[dict[str, Any]] = []
-    columns = zip(id_list(split.images.id), split.images.file.to_pylist(), split.images.size.tolist(), strict=True)
-    for row, (original, name, (width, height)) in enumerate(columns):
-        ids = {"id": original} if isinstance(original, int) else {"id": row + 1, "original_id": original}
-        images.append(ids | {"file_name": name, "width": width, "height": height})
+    images = _image_records(split, classes)
     boxes = split.boxes
-    if split.verified is not None:
-        keys = {ABSENT: "neg_category_ids", PARTIAL: "not_exhaustive_category_ids"}
-        keys |= {PRESENT: "pos_category_ids"} if split.protocol == "openimages" else {}
-        for image in images:
-            image |= {key: [] for key in keys.values()}
-        for row, label, state in zip(*(column.tolist() for column in vars(split.verified).values()), strict=True):
-            if state in keys:  # In LVIS's form, its boxes say that a label is present.
-                images[row][keys[state]].append(int(classes[label]) + 1)
 
     def annotation(row: int, mask: bytes | None) -> msgspec.Raw:
         xywh = boxes.xywh[row].tolist()
@@ -237,11 +244,33 @@ def write_coco(split: Annotations, classes: Indices, names: Sequence[str], file:
             "area": xywh[2] * xywh[3] if np.isnan(boxes.area[row]) else float(boxes.area[row]),
             "iscrowd": int(boxes.crowd[row]),
         }
-        extras = ({"ignore": 1} if boxes.ignore[row] else {}) | ({"segmentation": msgspec.Raw(mask)} if mask else {})
-        return msgspec.Raw(msgspec.json.encode(record | extras))
+        if boxes.ignore[row]:
+            record["ignore"] = 1
+        if mask:
+            record["segmentation"] = msgspec.Raw(mask)
+        return msgspec.Raw(msgspec.json.encode(record))
 
     categories = [{"id": index, "name": name} for index, name in enumerate(names, start=1)]
     annotations = [annotation(row, mask) for row, mask in enumerate(segmentations(split))]
     file.write(
         msgspec.json.encode({"info": {}, "categories": categories, "images": images, "annotations": annotations})
     )
+
+
+def _image_records(split: Annotations, classes: Indices) -> list[dict[str, Any]]:
+    """Return COCO's `images`, with LVIS's lists if the split says what was verified."""
+    images: list[dict[str, Any]] = []
+    columns = zip(id_list(split.images.id), split.images.file.to_pylist(), split.images.size.tolist(), strict=True)
+    for row, (original, name, (width, height)) in enumerate(columns):
+        ids = {"id": original} if isinstance(original, int) else {"id": row + 1, "original_id": original}
+        images.append(ids | {"file_name": name, "width": width, "height": height})
+    if split.verified is not None:
+        keys = {ABSENT: "neg_category_ids", PARTIAL: "not_exhaustive_category_ids"}
+        if split.protocol == "openimages":  # In LVIS's form, the boxes say that a label is present.
+            keys[PRESENT] = "pos_category_ids"
+        for image in images:
+            image |= {key: [] for key in keys.values()}
+        for row, label, state in zip(*(column.tolist() for column in vars(split.verified).values()), strict=True):
+            if state in keys:
+                images[row][keys[state]].append(int(classes[label]) + 1)
+    return images

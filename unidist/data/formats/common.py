@@ -27,6 +27,8 @@ Content = TypeVar("Content")
 
 @dataclass(frozen=True)
 class SplitSource:
+    """A split to read, with its settings and those of its data set."""
+
     dataset: str
     source: Location
     split: SplitConfig
@@ -59,6 +61,7 @@ def without_suffix(name: str) -> str:
 
 
 def files_ending(folder: Location, suffixes: tuple[str, ...]) -> list[str]:
+    """Return the relative names of the visible files below a folder that have one of these lower-case suffixes."""
     return [require_utf8(folder, name) for name in visible_files(folder) if name.lower().endswith(suffixes)]
 
 
@@ -77,15 +80,21 @@ class ImagesByStem:
         return self._exact.get(stem) or self._loose.get(folded(stem))
 
     def besides(self, used: Iterable[str]) -> list[str]:
+        """Return the images that are not among `used`."""
         return sorted(set(self._exact.values()) - set(used))
 
 
+def common_folder(files: Sequence[Location]) -> Location:
+    return replace(files[0], path=posixpath.commonpath([file.parent.path for file in files]))
+
+
 def stamps_of(files: Sequence[Location]) -> list[Stamp]:
-    """From one listing, since S3 would need a request for each."""
+    """Return the files' stamps from one listing, since S3 would need a request for each."""
     if not files:
         return []
-    folder = replace(files[0], path=posixpath.commonpath([file.parent.path for file in files]))
-    stamps, start = folder.stamps(), len(folder.path.rstrip("/")) + 1
+    folder = common_folder(files)
+    stamps = folder.stamps()
+    start = len(folder.path.rstrip("/")) + 1
     return [stamps.get(file.path[start:]) or file.stamp() for file in files]
 
 
@@ -111,17 +120,19 @@ def parse_each(
 
 
 def images_by_stem(stems: Sequence[str], files: Sequence[str], sizes: ArrayLike) -> Images:
-    """The images of a format without ids: an image's id is the name of its annotation file."""
+    """Return the images of a format without ids: an image's id is the stem of its annotation file."""
     return Images.of(pa.array(stems, pa.string()), pa.array(files, pa.string()), sizes)
 
 
 def images_near(source: Location, images: Images) -> Location | None:
-    """The folder where exports and the public data sets put a single annotation file's images, if they are there."""
+    """Return the folder near an annotation file that holds its images, trying where the usual exports put them."""
     names = [name.replace("\\", "/") for name in images.file[:: len(images) // 16 + 1].to_pylist() if name]
-    here, above = source.parent, source.parent.parent
+    here = source.parent
+    above = here.parent
     # As in instances_val2017.json, and in validation-annotations-bbox.csv.
     split = re.findall(r"(?<=instances_).+|train|validation|val|test|$", without_suffix(source.name))[0]
-    folders, nested = [here, here / "images", here / split, here / "images" / split, here / "data"], [here / "images"]
+    folders = [here, here / "images", here / split, here / "images" / split, here / "data"]
+    nested = [here / "images"]
     if here.name.lower() in ("annotations", "labels"):
         nested += [above / split, above / "images"] if split else [above / "images"]
         folders += [above / split, above / "images" / split, above / "images", above / "data", above]
@@ -137,7 +148,8 @@ class BoxCollector:
     """Grows the columns of `Boxes`, for formats that are read one box at a time."""
 
     def __init__(self) -> None:
-        self._integers, self._xywh = array("i"), array("d")
+        self._integers = array("i")
+        self._xywh = array("d")
         self._masks: list[bytes | None] = []
 
     def add(

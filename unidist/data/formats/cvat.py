@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from xml.etree.ElementTree import Element
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
@@ -15,8 +17,8 @@ from unidist.data.formats.common import BoxCollector, Reading, SplitSource, imag
 from unidist.data.formats.ids import id_column
 from unidist.data.labels import Label, id_order, written_id
 from unidist.data.table import Annotations, Floats, Images
-from unidist.errors import InputError, suggest
-from unidist.parsing.text import parse_number
+from unidist.errors import SourceError, suggest
+from unidist.parsing.text import parse_number, read_start
 from unidist.parsing.xml_files import read_xml
 from unidist.storage import Location
 
@@ -24,13 +26,14 @@ _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 
 def is_cvat(file: Location) -> bool:
-    return re.search(rb"<annotations[\s>]", file.read(4096).replace(b"\0", b"")) is not None
+    return re.search(r"<annotations[\s>]", read_start(file, 4096)) is not None
 
 
 def read_cvat(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
-    annotations = cached(source, [source.stamp()], request.dataset, lambda own: _parse(request, own), problems)
-    images, boxes = annotations.images, annotations.boxes
+    annotations = cached(source, [source.stamp()], request.dataset, partial(_parse, request), problems)
+    images = annotations.images
+    boxes = annotations.boxes
     return Reading(
         replace(annotations, image_folder=request.split.images or images_near(source, images)),
         lambda box: (source, f"image {images.file[boxes.image[box]]}, shape {boxes.id[box]}"),
@@ -38,25 +41,22 @@ def read_cvat(request: SplitSource, problems: Problems) -> Reading:
 
 
 def _parse(request: SplitSource, problems: Problems) -> Annotations:
-    source, root = request.source, read_xml(request.source)
+    source = request.source
+    root = read_xml(source)
     if root.tag != "annotations":
-        raise InputError(f"{source}: the root element is <{root.tag}>, and CVAT's is <annotations>.")
-    pages = [*root.findall("image"), *_frames(root, source)]
-    ids = [page.get("id", "") for page in pages]
-    if "" in ids or len(set(ids)) < len(ids):  # The tasks of a project each count from 0.
-        ids = [without_suffix(page.get("name", "")) for page in pages]
-    for name, count in Counter(ids).most_common(1):
-        if count > 1:
-            raise InputError(f"{source}: {count} images are called '{name}'. Export their tasks one by one.")
-    ids, pages = _sorted_by_id(ids, pages)
+        raise SourceError(source, f"the root element is <{root.tag}>, and CVAT's is <annotations>.")
+    ids, elements = _images_by_id(root, source)
 
     declared = {name.text.strip() for name in root.iterfind("meta//labels/label/name") if name.text}
-    names = sorted(declared or {shape.get("label", "").strip() for page in pages for shape in page} - {""})
-    collector, sizes, others = BoxCollector(), [], Counter[str]()
-    for image, page in enumerate(pages):
-        sizes.append([_number(page, side, default=0) for side in ("width", "height")])
-        for position, shape in enumerate(page, start=1):
-            record, name = f"image {page.get('name')}, shape {position}", shape.get("label", "").strip()
+    names = sorted(declared or {shape.get("label", "").strip() for element in elements for shape in element} - {""})
+    collector = BoxCollector()
+    sizes = []
+    others = Counter[str]()
+    for image, element in enumerate(elements):
+        sizes.append([_number(element, side, default=0) for side in ("width", "height")])
+        for position, shape in enumerate(element, start=1):
+            record = f"image {element.get('name')}, shape {position}"
+            name = shape.get("label", "").strip()
             if shape.tag not in _WITH_AREA:
                 others[shape.tag] += 1
             elif name not in names:
@@ -72,35 +72,43 @@ def _parse(request: SplitSource, problems: Problems) -> Annotations:
     for tag, count in sorted(others.items()):
         problems.warn("other-shapes", source, None, f"{count} of <{tag}> enclose no object, and are left out.")
 
-    images = Images.of(
-        id_column(list(map(written_id, ids))), id_column([page.get("name", "") for page in pages]).cast("string"), sizes
-    )
+    files = pa.array([element.get("name", "") for element in elements], pa.string())
+    images = Images.of(id_column(list(map(written_id, ids))), files, sizes)
     return Annotations(source, tuple(Label(request.dataset, name, name) for name in names), images, collector.boxes())
 
 
-def _sorted_by_id(ids: list[str], pages: list[Element]) -> tuple[list[str], list[Element]]:
+def _images_by_id(root: Element, source: Location) -> tuple[list[str], list[Element]]:
+    """Return the ids of the images and frames in order, and their elements."""
+    elements = [*root.findall("image"), *_frames(root, source)]
+    ids = [element.get("id", "") for element in elements]
+    if "" in ids or len(set(ids)) < len(ids):  # The tasks of a project each count from 0.
+        ids = [without_suffix(element.get("name", "")) for element in elements]
+    if len(set(ids)) < len(ids):
+        name, count = Counter(ids).most_common(1)[0]
+        raise SourceError(source, f"{count} images are called '{name}'. Export their tasks one by one.")
     order = sorted(range(len(ids)), key=lambda row: id_order(written_id(ids[row])))
-    return [ids[row] for row in order], [pages[row] for row in order]
+    return [ids[row] for row in order], [elements[row] for row in order]
 
 
 def _frames(root: Element, source: Location) -> Iterator[Element]:
-    """A video's tracks, as the images that CVAT exports with them."""
+    """Yield a video's frames as <image> elements, named as CVAT names the images that it exports."""
     if len(root.findall("meta//tasks/task")) > 1 and root.find("track") is not None:
-        raise InputError(f"{source}: this holds the videos of several tasks. Export it as `CVAT for images`.")
+        raise SourceError(source, "this holds the videos of several tasks. Export it as `CVAT for images`.")
     size = {side: root.findtext(f"meta//original_size/{side}", "0") for side in ("width", "height")}
     frames: dict[str, list[Element]] = {}
     if root.find("track") is not None and root.find("image") is None and not root.findtext("meta//frame_filter"):
         first, count = (root.findtext(f"meta//{name}", "") for name in ("start_frame", "size"))
-        if re.fullmatch(r"[0-9]{1,7} [0-9]{1,6}", f"{first} {count}"):  # A frame without a shape shows nothing.
+        if re.fullmatch(r"[0-9]{1,7} [0-9]{1,6}", f"{first} {count}"):  # Frames without shapes are background.
             frames = {str(number): [] for number in range(int(first), int(first) + int(count))}
     for track in root.iterfind("track"):
-        for shape in (shape for shape in track if "frame" in shape.attrib and shape.get("outside") != "1"):
-            shape.set("label", track.get("label", ""))
-            frames.setdefault(shape.attrib["frame"], []).append(shape)
+        for shape in track:
+            if "frame" in shape.attrib and shape.get("outside") != "1":
+                shape.set("label", track.get("label", ""))
+                frames.setdefault(shape.attrib["frame"], []).append(shape)
     for number, shapes in frames.items():
-        page = Element("image", size, id=number, name=f"frame_{number:0>6}")
-        page.extend(shapes)
-        yield page
+        element = Element("image", size, id=number, name=f"frame_{number:0>6}")
+        element.extend(shapes)
+        yield element
 
 
 def _outline(shape: Element, width: float, height: float) -> tuple[tuple[float, ...], bytes | None]:
@@ -110,7 +118,7 @@ def _outline(shape: Element, width: float, height: float) -> tuple[tuple[float, 
         return (left, top, across, down), _placed_mask(shape, int(width), int(height))
     if shape.tag == "polygon":
         try:
-            points = np.array([_point(own) for own in shape.get("points", "").split(";")])
+            points = np.array([_point(pair) for pair in shape.get("points", "").split(";")])
         except ValueError:
             raise ValueError("`points` should be pairs such as 1.5,2 with `;` between them") from None
     elif shape.tag == "ellipse":
@@ -127,20 +135,21 @@ def _outline(shape: Element, width: float, height: float) -> tuple[tuple[float, 
 
 
 def _point(text: str) -> tuple[float, float]:
-    """Four parts are two numbers with decimal commas."""
+    """Parse `x,y`. Four parts are two numbers with decimal commas."""
     parts = text.split(",")
     x, y = (".".join(parts[:2]), ".".join(parts[2:])) if len(parts) == 4 else parts
     return float(x), float(y)
 
 
 def _rotated(shape: Element, points: Floats) -> Floats:
-    """Clockwise on the screen, about the middle."""
-    angle, middle = np.radians(_number(shape, "rotation", default=0)), points.mean(axis=0)
+    """Turn points (n, 2) by the shape's rotation: clockwise on the screen, about their middle."""
+    angle = np.radians(_number(shape, "rotation", default=0))
+    middle = points.mean(axis=0)
     return middle + (points - middle) @ np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
 
 
 def _placed_mask(shape: Element, width: int, height: int) -> bytes:
-    """CVAT's runs go along the rows of the box; COCO's go down the columns of the image."""
+    """Return a mask as COCO's runs down the image's columns. CVAT's runs go along the rows of the box."""
     left, top, across, down = (int(_number(shape, name)) for name in ("left", "top", "width", "height"))
     runs = [int(run) for run in re.findall(r"\d{1,10}", shape.get("rle", ""))]
     if (

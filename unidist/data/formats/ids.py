@@ -17,6 +17,7 @@ _LONG_NUMBERS = pa.decimal256(76)
 
 
 def id_column(ids: Sequence[Id | None]) -> pa.Array:
+    """Return the ids as a column of integers if all are integers, and else as text."""
     for kind in (pa.int64(), _LONG_NUMBERS):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(ids, kind)
@@ -24,25 +25,26 @@ def id_column(ids: Sequence[Id | None]) -> pa.Array:
 
 
 def id_list(column: pa.Array) -> list[Id]:
-    """The ids as they were written."""
+    """Return the ids as they were written."""
     return list(map(int, column.to_pylist())) if column.type == _LONG_NUMBERS else column.to_pylist()
 
 
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:
-    """One column, as text if any piece is."""
+    """Join pieces into one column, which is text if any piece is."""
     kinds = {piece.type for piece in pieces}
-    kind = next((own for own in (pa.large_binary(), pa.string(), _LONG_NUMBERS) if own in kinds), pieces[0].type)
+    kind = next((wide for wide in (pa.large_binary(), pa.string(), _LONG_NUMBERS) if wide in kinds), pieces[0].type)
     return pa.concat_arrays([piece.cast(kind) for piece in pieces])
 
 
 def positions_of(ids: pa.Array, known: pa.Array) -> NDArray[np.int32]:
-    """Each id's position among the `known`, or -1."""
+    """Return each id's position in `known`, or -1."""
     if ids.type == known.type and not (exact := pc.index_in(ids, known)).null_count:
         return exact.to_numpy()
     # Numbers as text, and text as numbers: YOLO tools write the image 000123.jpg as 123.
     texts = {str(value): position for position, value in enumerate(known.to_pylist())}
-    index: dict[Id, int] = {int(text): at for text, at in texts.items() if re.fullmatch(r"-?[0-9]{1,99}", text)}
-    index |= {spelling: position for text, position in texts.items() for spelling in (text, written_id(text))}
+    index: dict[Id, int] = {int(text): row for text, row in texts.items() if re.fullmatch(r"-?[0-9]{1,99}", text)}
+    for text, row in texts.items():
+        index[text] = index[written_id(text)] = row
     encoded = ids.dictionary_encode()
     found = np.array([index.get(value, -1) for value in encoded.dictionary.to_pylist()], np.int32)
     return np.append(found, np.int32(-1))[encoded.indices.fill_null(-1).to_numpy()]

@@ -1,6 +1,10 @@
 """Pascal VOC: a folder of XML files, or a split list such as ImageSets/Main/val.txt."""
 
+import posixpath
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -22,7 +26,7 @@ from unidist.data.formats.common import (
 from unidist.data.images.decoding import IMAGE_SUFFIXES
 from unidist.data.labels import Label
 from unidist.data.table import Annotations, renumbered
-from unidist.errors import InputError, suggest
+from unidist.errors import SourceError, suggest
 from unidist.parsing.text import parse_number, read_lines
 from unidist.parsing.xml_files import read_xml
 from unidist.storage import Location
@@ -36,7 +40,7 @@ class _Object:
 
 
 @dataclass(frozen=True)
-class _Page:
+class _VocFile:
     filename: str = ""
     size: tuple[float, float] = (0, 0)
     objects: tuple[_Object | Fault, ...] = ()
@@ -46,35 +50,50 @@ def is_voc_split_list(source: Location) -> bool:
     return _annotations_above(source) is not None
 
 
+def find_voc_lists(names: Sequence[str]) -> list[str]:
+    """Return the split lists among a data set's files. `trainval` holds `val`, so only one of the two is taken."""
+    lists = {name for name in names if re.search(r"(^|/)ImageSets/Main/(train|val|test|trainval)\.txt$", name)}
+    for folder in set(map(posixpath.dirname, lists)):
+        if f"{folder}/train.txt" in lists:
+            lists.discard(f"{folder}/trainval.txt")
+        elif f"{folder}/trainval.txt" in lists:
+            lists.discard(f"{folder}/val.txt")
+    return sorted(lists)
+
+
 def read_voc(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
     folder, names = _annotation_files(source, problems)
     files = [folder / name for name in names]
     stems = [without_suffix(name) for name in names]
     context = [request.dataset, request.config.names, stems]
-    found = cached(source, stamps_of(files), context, lambda own: _parse_all(request, stems, files, own), problems)
-    boxes, pictures = found.boxes, request.split.images or _implied_images(folder)
+    found = cached(source, stamps_of(files), context, partial(_parse_all, request, stems, files), problems)
+    boxes = found.boxes
+    image_folder = request.split.images or _implied_images(folder)
     # Renaming an image and its XML file leaves `filename` behind, so an image of the same stem wins.
-    same_stem = ImagesByStem(pictures, problems)
+    same_stem = ImagesByStem(image_folder, problems)
     stated = zip(stems, found.images.file.to_pylist(), strict=True)
     images = images_by_stem(
         stems, [same_stem.get(stem) or name or f"{stem}.jpg" for stem, name in stated], found.images.size
     )
-    if pictures and source.is_folder() and (unlabelled := same_stem.besides(images.file.to_pylist())):
+    if image_folder and source.is_folder() and (unlabelled := same_stem.besides(images.file.to_pylist())):
         message = f"{len(unlabelled)} images, such as {unlabelled[0]}, have no XML file and are left out."
-        problems.warn("unlabelled-pictures", pictures, None, message)
-    annotations = replace(found, images=images, image_folder=pictures)
+        problems.warn("unlabelled-pictures", image_folder, None, message)
+    annotations = replace(found, images=images, image_folder=image_folder)
     return Reading(annotations, lambda box: (files[boxes.image[box]], f"object {boxes.id[box]}"))
 
 
 def _parse_all(request: SplitSource, stems: list[str], files: list[Location], problems: Problems) -> Annotations:
-    given, seen = request.config.names or None, dict[str, int]()
-    collector, image_names, sizes = BoxCollector(), [], []
+    given = request.config.names or None
+    seen: dict[str, int] = {}
+    collector = BoxCollector()
+    image_names = []
+    sizes = []
     for image, parsed in enumerate(parse_each(files, _parse, problems)):
-        page = parsed or _Page()
-        image_names.append(page.filename)
-        sizes.append(page.size)
-        for position, found in enumerate(page.objects, start=1):
+        content = parsed or _VocFile()
+        image_names.append(content.filename)
+        sizes.append(content.size)
+        for position, found in enumerate(content.objects, start=1):
             if isinstance(found, Fault):
                 problems.error("unreadable", files[image], found.record, found.message)
             elif given is not None and found.name not in given:
@@ -103,7 +122,7 @@ def _annotation_files(source: Location, problems: Problems) -> tuple[Location, l
         return folder, files_ending(folder, (".xml",))
     listed_folder = _annotations_above(source)
     if listed_folder is None:
-        raise InputError(f"{source}: found no `Annotations` folder for this split list. Use VOC's layout.")
+        raise SourceError(source, "found no `Annotations` folder for this split list. Use VOC's layout.")
     by_stem = {without_suffix(name): name for name in files_ending(listed_folder, (".xml",))}
     names = set()
     for number, line in read_lines(source):
@@ -125,10 +144,10 @@ def _implied_images(folder: Location) -> Location | None:
     return next((sibling for sibling in siblings if sibling.is_folder()), None)
 
 
-def _parse(file: Location) -> _Page:
+def _parse(file: Location) -> _VocFile:
     root = read_xml(file)
     if root.tag != "annotation":
-        raise InputError(f"{file}: the root element is <{root.tag}>, and Pascal VOC's is <annotation>.")
+        raise SourceError(file, f"the root element is <{root.tag}>, and Pascal VOC's is <annotation>.")
     objects: list[_Object | Fault] = []
     for position, element in enumerate(root.findall("object"), start=1):
         try:
@@ -139,7 +158,7 @@ def _parse(file: Location) -> _Page:
         size = _number(root, "size/width"), _number(root, "size/height")
     except ValueError:
         size = 0, 0  # The image will tell.
-    return _Page(_text(root, "filename"), size, tuple(objects))
+    return _VocFile(_text(root, "filename"), size, tuple(objects))
 
 
 def _parse_object(element: Element) -> _Object:

@@ -3,7 +3,9 @@
 import math
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -17,6 +19,7 @@ from unidist.data.formats.common import (
     ImagesByStem,
     Reading,
     SplitSource,
+    common_folder,
     files_ending,
     images_by_stem,
     parse_each,
@@ -27,8 +30,8 @@ from unidist.data.formats.yolo_names import NAME_FILES, find_names
 from unidist.data.images.decoding import IMAGE_SUFFIXES, folded
 from unidist.data.labels import Label
 from unidist.data.table import Annotations, Images, Indices, run_starts
-from unidist.errors import InputError
-from unidist.parsing.text import parse_number, read_lines
+from unidist.errors import SourceError
+from unidist.parsing.text import parse_number, read_lines, read_start
 from unidist.storage import Location, locate
 
 _MOST_UNNAMED_CLASSES = 100_000
@@ -36,12 +39,23 @@ _Row = tuple[int, int, tuple[float, float, float, float], bytes | None]  # line,
 _Pairs = dict[str, tuple[str, Location | None]]  # stem: (image, label file if there is one)
 
 
+def find_yolo_lists(folder: Location, names: Sequence[str]) -> list[str]:
+    """Return the split lists among a data set's files, if there are several: one says no more than its folder."""
+    lists = []
+    for name in names:
+        if re.fullmatch(r"([^/]*/)?(train|val|valid|test)[^/]{0,4}\.txt", name):
+            lines = read_start(folder / name, 1024).strip().splitlines()
+            if lines and lines[0].strip().lower().endswith(IMAGE_SUFFIXES):
+                lists.append(name)
+    return lists if len(lists) > 1 else []
+
+
 def read_yolo(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
     if source.is_folder() and (source / "labels").is_folder():  # as Roboflow has for each split
         source = source / "labels"
     pair_up = _pairs_in_folder if source.is_folder() else _pairs_in_list
-    pictures, pairs = pair_up(source, request.split.images, problems)
+    image_folder, pairs = pair_up(source, request.split.images, problems)
     stems = sorted(pairs)
     files = {image: file for image, stem in enumerate(stems) if (file := pairs[stem][1])}
     names = find_names(request, next(iter(files.values()), source).parent, problems)
@@ -51,10 +65,11 @@ def read_yolo(request: SplitSource, problems: Problems) -> Reading:
         source,
         stamps_of(list(files.values())),
         [request.dataset, names, stems, list(files)],
-        lambda own: _parse_all(request, names, images, files, own),
+        partial(_parse_all, request, names, images, files),
         problems,
     )
-    boxes, annotations = found.boxes, replace(found, images=images, image_folder=pictures)
+    boxes = found.boxes
+    annotations = replace(found, images=images, image_folder=image_folder)
     return Reading(annotations, lambda box: (files[boxes.image[box]], f"line {boxes.id[box]}"))
 
 
@@ -62,13 +77,14 @@ def _parse_all(
     request: SplitSource, names: tuple[str, ...] | None, images: Images, files: dict[int, Location], problems: Problems
 ) -> Annotations:
     collector = BoxCollector()
+    class_count = len(names) if names else _MOST_UNNAMED_CLASSES
     for image, rows in zip(files, parse_each(list(files.values()), _parse, problems), strict=True):
         for row in rows or ():
             if isinstance(row, Fault):
                 problems.error("unreadable", files[image], row.record, row.message)
                 continue
             line, label, xywh, polygon = row
-            if label < len(names or range(_MOST_UNNAMED_CLASSES)):
+            if label < class_count:
                 collector.add(image, line, label, xywh, mask=polygon)
             else:
                 message = f"class {label} has no name; ids count from 0. Add it to `names`."
@@ -89,37 +105,37 @@ def _swap_folder(location: Location, old: str, new: str) -> Location:
 
 def _pairs_in_folder(folder: Location, given: Location | None, problems: Problems) -> tuple[Location | None, _Pairs]:
     twins = (_swap_folder(folder, "labels", "images"), folder)
-    pictures = given or next((twin for twin in twins if files_ending(twin, IMAGE_SUFFIXES)), None)
-    by_stem = ImagesByStem(pictures, problems)
+    image_folder = given or next((twin for twin in twins if files_ending(twin, IMAGE_SUFFIXES)), None)
+    by_stem = ImagesByStem(image_folder, problems)
     pairs: _Pairs = {}
     for name in files_ending(folder, (".txt",)):
         stem = without_suffix(name)
         if posixpath.basename(name) not in NAME_FILES:
             pairs[stem] = (by_stem.get(stem) or f"{stem}.jpg", folder / name)
 
-    unlabelled = by_stem.besides(picture for picture, _ in pairs.values())
-    if pictures and unlabelled:
+    unlabelled = by_stem.besides(image for image, _ in pairs.values())
+    if image_folder and unlabelled:
         # Any other folder may also hold the images of other splits.
-        is_own = pictures in twins
-        outcome = "count as images of nothing" if is_own else "are left out"
+        belongs_to_split = image_folder in twins
+        outcome = "count as images of nothing" if belongs_to_split else "are left out"
         message = f"{len(unlabelled)} images, such as {unlabelled[0]}, have no label file and {outcome}."
-        problems.warn("unlabelled-pictures", pictures, None, message)
-        pairs |= {without_suffix(name): (name, None) for name in unlabelled if is_own}
-    return pictures, pairs
+        problems.warn("unlabelled-pictures", image_folder, None, message)
+        pairs |= {without_suffix(name): (name, None) for name in unlabelled if belongs_to_split}
+    return image_folder, pairs
 
 
 def _pairs_in_list(source: Location, given: Location | None, problems: Problems) -> tuple[Location | None, _Pairs]:
     lines = read_lines(source)
     for number, line in lines:
         if not line.lower().endswith(IMAGE_SUFFIXES):
-            raise InputError(f"{source}, line {number}: '{line}' is not the path of an image, as in a YOLO list.")
+            raise SourceError(source, f"'{line}' is not the path of an image, as in a YOLO list.", f"line {number}")
     if not lines:
         return given, {}
     listed = _listed_images([line for _, line in lines], source)
-    folder = replace(listed[0], path=posixpath.commonpath([picture.parent.path for picture in listed]))
+    folder = common_folder(listed)
     label_folder = _label_folder(folder)
     label_files = {without_suffix(name): label_folder / name for name in files_ending(label_folder, (".txt",))}
-    names = [posixpath.relpath(picture.path, folder.path) for picture in listed]
+    names = [posixpath.relpath(image.path, folder.path) for image in listed]
     label_files = {folded(stem): file for stem, file in label_files.items()} | label_files
     stems = {name: without_suffix(name) for name in names}
     pairs: _Pairs = {
@@ -128,26 +144,26 @@ def _pairs_in_list(source: Location, given: Location | None, problems: Problems)
 
     unlabelled = sum(file is None for _, file in pairs.values())
     if unlabelled == len(pairs):
-        raise InputError(f"{source}: found no label files for these images in {label_folder}. Check the paths.")
+        raise SourceError(source, f"found no label files for these images in {label_folder}. Check the paths.")
     if unlabelled:
         message = f"{unlabelled} images have no label file and count as images of nothing."
         problems.warn("unlabelled-pictures", source, None, message)
     return given or (folder if files_ending(folder, IMAGE_SUFFIXES) else None), pairs
 
 
-def _label_folder(pictures: Location) -> Location:
-    twin = _swap_folder(pictures, "images", "labels")
-    return twin if twin.is_folder() else pictures
+def _label_folder(image_folder: Location) -> Location:
+    twin = _swap_folder(image_folder, "images", "labels")
+    return twin if twin.is_folder() else image_folder
 
 
 def _listed_images(lines: list[str], source: Location) -> list[Location]:
-    """Lists hold paths of another machine or start folder: drop leading parts until the first one fits."""
+    """Locate a list's images. Its paths may be another machine's, so leading folders are dropped until one fits."""
     paths = [line.replace("\\", "/").split("/") for line in lines]
     for dropped in range(len(paths[0])):
         first = locate("/".join(paths[0][dropped:]), source.parent)
         if first.is_file() or (_label_folder(first.parent) / f"{without_suffix(first.name)}.txt").is_file():
             return [locate("/".join(path[dropped:]), source.parent) for path in paths]
-    raise InputError(f"{source}: found neither the image '{lines[0]}' nor its label file. Check the paths.")
+    raise SourceError(source, f"found neither the image '{lines[0]}' nor its label file. Check the paths.")
 
 
 def _parse(file: Location) -> list[_Row | Fault]:
@@ -161,6 +177,7 @@ def _parse(file: Location) -> list[_Row | Fault]:
 
 
 def _parse_line(line: str) -> tuple[int, tuple[float, float, float, float], bytes | None]:
+    """Return a line's class, its box as x, y, width and height in fractions, and its polygon as JSON or None."""
     try:
         label, *values = map(parse_number, re.split(r"[\s;]+", line))
     except ValueError:
@@ -172,9 +189,9 @@ def _parse_line(line: str) -> tuple[int, tuple[float, float, float, float], byte
         xywh = (x - width / 2, y - height / 2, width, height)
     elif len(values) >= 6 and len(values) % 2 == 0:
         xs, ys = values[0::2], values[1::2]
-        xywh = (
-            (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)) if math.isfinite(sum(values)) else (math.nan,) * 4
-        )
+        xywh = (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+        if not math.isfinite(sum(values)):
+            xywh = (math.nan,) * 4
     else:
         raise ValueError("should be `class x y width height`, or a class and a polygon")
     if max(values) > 2:
@@ -182,16 +199,18 @@ def _parse_line(line: str) -> tuple[int, tuple[float, float, float, float], byte
     return int(label), xywh, msgspec.json.encode([values]) if len(values) > 4 else None
 
 
-def write_yolo(split: Annotations, classes: Indices, pictures: Location, labels: Location) -> None:
-    """Put the images, as links where that is possible, into `pictures`, and their boxes into `labels`."""
+def write_yolo(split: Annotations, classes: Indices, image_folder: Location, label_folder: Location) -> None:
+    """Write a split as YOLO, linking the images where that is possible. `classes` holds each label's class id."""
     files = split.images.file.to_pylist()
     stems = [posixpath.splitext(name)[0] for name in files]
     if len(set(stems)) < len(stems):
-        raise InputError(f"{split.source}: two images differ at most in their extension, which YOLO cannot hold.")
+        raise SourceError(split.source, "two images differ at most in their extension, which YOLO cannot hold.")
     boxes = split.boxes.take(np.argsort(split.boxes.image, kind="stable"))
     size = np.maximum(split.images.size[boxes.image], 1)
-    low, high = (np.clip(corner / size, 0, 1) for corner in (boxes.xywh[:, :2], boxes.xywh[:, :2] + boxes.xywh[:, 2:]))
-    centred, kept = np.hstack([(low + high) / 2, high - low]), ~boxes.crowd & (high > low).all(axis=1)
+    low = np.clip(boxes.xywh[:, :2] / size, 0, 1)
+    high = np.clip((boxes.xywh[:, :2] + boxes.xywh[:, 2:]) / size, 0, 1)
+    centred = np.hstack([(low + high) / 2, high - low])
+    kept = ~boxes.crowd & (high > low).all(axis=1)
     if not kept.all():
         log.warning(
             "%s: YOLO cannot hold %d crowds or boxes outside their image; left out.", split.source, (~kept).sum()
@@ -200,10 +219,11 @@ def write_yolo(split: Annotations, classes: Indices, pictures: Location, labels:
     first = run_starts(boxes.image, len(files))
     with track(f"Exporting {split.title}", len(files)) as tracker:
         for image, (name, stem) in enumerate(zip(files, stems, strict=True)):
-            rows = (row for row in range(first[image], first[image + 1]) if kept[row])
-            lines = (
-                f"{classes[boxes.label[row]]} {' '.join(f'{value:.6f}' for value in centred[row])}\n" for row in rows
-            )
-            (labels / f"{stem}.txt").write("".join(lines).encode())
-            (pictures / name).mirror(split.image_file(image)[0])
+            lines = []
+            for row in range(first[image], first[image + 1]):
+                if kept[row]:
+                    numbers = " ".join(f"{value:.6f}" for value in centred[row])
+                    lines.append(f"{classes[boxes.label[row]]} {numbers}\n")
+            (label_folder / f"{stem}.txt").write("".join(lines).encode())
+            (image_folder / name).mirror(split.image_file(image)[0])
             tracker.advance()

@@ -4,26 +4,25 @@ import re
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.common import SplitSource
-from unidist.errors import InputError
-from unidist.parsing.text import parse_yaml, read_lines, read_text
+from unidist.errors import InputError, SourceError
+from unidist.parsing.text import parse_yaml, read_lines, read_start, read_text
 from unidist.storage import Location
 
 NAME_FILES = ("data.yaml", "obj.names", "classes.txt")  # in order of authority
 
 
 def find_names(request: SplitSource, label_folder: Location, problems: Problems) -> tuple[str, ...] | None:
-    """The config's names, or else those of a file in the label folder, the two above it, or beside `labels`."""
+    """Return the config's class names, or those of a file in the label folder, the two above, or beside `labels`."""
     above_labels = label_folder.path.rpartition("/labels/")[0] or label_folder.path
     folders = (label_folder, label_folder.parent, label_folder.parent.parent, label_folder / above_labels)
-    chosen, authority = request.config.names or None, "the config"
+    chosen = request.config.names or None
+    authority = "the config"
     for name in NAME_FILES:
         file = next((folder / name for folder in folders if (folder / name).is_file()), None)
         if file is None:
             continue
-        if file.suffix == ".yaml" and re.search(rb"^kpt_shape:", file.read(), re.MULTILINE):
-            raise InputError(
-                f"{file}: this set has keypoints, which would be read as polygons. Export its boxes alone."
-            )
+        if file.suffix == ".yaml" and re.search(r"^kpt_shape:", read_start(file, file.stamp().size), re.MULTILINE):
+            raise SourceError(file, "this set has keypoints, which would be read as polygons. Export its boxes alone.")
         try:
             names = _from_yaml(file) if file.suffix == ".yaml" else _from_list(file)
         except InputError:
@@ -33,9 +32,12 @@ def find_names(request: SplitSource, label_folder: Location, problems: Problems)
         if not names:
             continue
         if chosen is None:
-            chosen, authority = names, file.name
+            chosen = names
+            authority = file.name
         elif names != chosen:
-            differences = [f"'{own}' for '{used}'" for own, used in zip(names, chosen, strict=False) if own != used]
+            differences = [
+                f"'{other}' for '{used}'" for other, used in zip(names, chosen, strict=False) if other != used
+            ]
             difference = ", ".join(differences[:3]) or f"{len(names)} names for {len(chosen)}"
             problems.warn("names-disagree", file, None, f"has {difference}; the names in {authority} are used.")
     return chosen
@@ -45,7 +47,7 @@ def _from_list(file: Location) -> tuple[str, ...]:
     lines = read_lines(file)
     for expected, (number, _) in enumerate(lines, start=1):
         if number != expected:
-            raise InputError(f"{file}, line {expected}: a blank line leaves the later ids unclear. Take it out.")
+            raise SourceError(file, "a blank line leaves the later ids unclear. Take it out.", f"line {expected}")
     return tuple(name for _, name in lines)
 
 
@@ -55,5 +57,5 @@ def _from_yaml(file: Location) -> tuple[str, ...]:
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{file}: `names` should list the classes, or number them from 0 without gaps.")
+        raise SourceError(file, "`names` should list the classes, or number them from 0 without gaps.")
     return tuple(names)

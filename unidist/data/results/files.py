@@ -1,8 +1,10 @@
-"""Result files of any detector: COCO's, with boxes or masks, and Open Images' CSV."""
+"""Reading result files into detections on a split's images, and writing them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,8 +15,8 @@ from unidist.data.classes import Classes
 from unidist.data.formats.ids import Id, id_column, id_list, positions_of
 from unidist.data.labels import Label, written_id
 from unidist.data.results.tables import read_result_table
-from unidist.data.table import Annotations, Detections, Floats, Indices, renumbered
-from unidist.errors import InputError
+from unidist.data.table import Annotations, Detections, Flags, Floats, Indices, renumbered
+from unidist.errors import InputError, SourceError
 from unidist.parsing.json_files import decode_json, read_json
 from unidist.parsing.text import utf8_bytes
 from unidist.storage import Location
@@ -42,15 +44,17 @@ class MaskResults:
 
 
 def read_results(source: Location, truth: Annotations, classes: Classes) -> Detections:
-    """Read detections on the images of `truth`, made by a detector of `classes.listed`, as `classes.labels`."""
+    """Read a detector's results on the images of `truth`.
+
+    The file has the ids of `classes.listed`, and the detections get positions in `classes.labels`.
+    """
     if source.suffix in TABLE_SUFFIXES:
         found = _placed(source, truth, classes, *read_result_table(source))
         if truth.in_pixels:
             size = truth.images.size[found.image]
-            for row in np.flatnonzero(size[:, 0] == 0)[:1]:
-                raise InputError(
-                    f"{truth.source}, image {truth.images.id[found.image[row]]}: its size is unknown. Set `images`."
-                )
+            if (row := _first(size[:, 0] == 0)) is not None:
+                image = truth.images.id[found.image[row]]
+                raise SourceError(truth.source, "its size is unknown. Set `images`.", f"image {image}")
             found.xywh[:] *= np.tile(size, 2)
     else:
         from unidist.data.results.scanner import scan_results  # needs numba
@@ -58,47 +62,67 @@ def read_results(source: Location, truth: Annotations, classes: Classes) -> Dete
         _require_pixels(truth)
         data = utf8_bytes(source)
         found = _placed(source, truth, classes, *(scan_results(data) or _decode(data, source)))
-    for row in np.flatnonzero((found.xywh[:, 2] < 0) | (found.xywh[:, 3] < 0))[:1]:
-        raise InputError(f"{source}, result {row}: the box has a negative size. Write it as x, y, width, height.")
+    if (row := _first((found.xywh[:, 2] < 0) | (found.xywh[:, 3] < 0))) is not None:
+        raise SourceError(source, "the box has a negative size. Write it as x, y, width, height.", f"result {row}")
     return _as_labels(found, classes, source)
 
 
 def read_mask_results(source: Location, truth: Annotations, classes: Classes) -> tuple[Detections, MaskResults]:
-    """The box of a result that has none is NaN."""
-    from unidist.data.masks import MaskResult, encode_all
+    """Read detections with masks, as `read_results` does. Boxes are NaN unless every result has one."""
+    from unidist.data.masks import MaskResult
 
     _require_pixels(truth)
     results = read_json(source, list[MaskResult], f"{_MEANING} with masks")
     xywh = np.full((len(results), 4), np.nan)
-    if all(own.bbox and len(own.bbox) == 4 for own in results):
-        xywh = _boxes([own.bbox or () for own in results])
-    ids = id_column([own.image_id for own in results]), id_column([own.category_id for own in results])
-    found = _placed(source, truth, classes, *ids, xywh, np.array([own.score for own in results], float))
+    if all(result.bbox and len(result.bbox) == 4 for result in results):
+        xywh = _boxes([result.bbox or () for result in results])
+    image_ids = id_column([result.image_id for result in results])
+    category_ids = id_column([result.category_id for result in results])
+    score = np.array([result.score for result in results], float)
+    found = _placed(source, truth, classes, image_ids, category_ids, xywh, score)
     _require_finite(source, found.score[:, None])
-    masks = encode_all(
-        [own.segmentation for own in results], truth.images.size[found.image], lambda row: f"{source}, result {row}"
-    )
+    masks = _encoded_masks([result.segmentation for result in results], truth.images.size[found.image], source)
     kept = np.flatnonzero(np.array(classes.targets, int)[found.label] >= 0)
     masks = masks if len(kept) == len(masks) else masks.take(kept)
     return _as_labels(found, classes, source), MaskResults(source, masks, kept)
 
 
 def results_bytes(detections: Detections, truth: Annotations, labels: Sequence[Label]) -> bytes:
-    """A COCO result file with the original ids."""
+    """Return a COCO result file, with the ids that the annotation files use."""
     images = id_list(truth.images.id)
-    categories = [written_id(own.id) if own.original is None else own.original for own in labels]
+    categories = [written_id(label.id) if label.original is None else label.original for label in labels]
     rows = zip(*(column.tolist() for column in vars(detections).values()), strict=True)
     return msgspec.json.encode([_Result(images[image], categories[label], *rest) for image, label, *rest in rows])
 
 
+def _encoded_masks(masks: Sequence[Any], sizes: Indices, source: Location) -> pa.Array:
+    """Return the masks as compressed run lengths. If that fails, they are tried one by one to name the bad result."""
+    from unidist.data.masks import encode_all
+
+    with suppress(InputError):
+        return encode_all(masks, sizes, str)
+    pieces = []
+    for row, mask in enumerate(masks):
+        try:
+            pieces.append(encode_all([mask], sizes[row : row + 1], str))
+        except InputError as error:
+            raise SourceError(source, f"{error.__cause__}.", f"result {row}") from error
+    return pa.concat_arrays(pieces)
+
+
+def _first(faulty: Flags) -> int | None:
+    """Return the first row that is flagged, if any is."""
+    return int(faulty.argmax()) if faulty.any() else None
+
+
 def _require_pixels(truth: Annotations) -> None:
     if not truth.in_pixels:
-        raise InputError(f"{truth.source}: these boxes are fractions of images that were not found. Set `images`.")
+        raise SourceError(truth.source, "these boxes are fractions of images that were not found. Set `images`.")
 
 
 def _require_finite(source: Location, values: Floats) -> None:
-    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
-        raise InputError(f"{source}, result {row}: the box or the score is not finite. Take the result out.")
+    if (row := _first(~np.isfinite(values).all(axis=1))) is not None:
+        raise SourceError(source, "the box or the score is not finite. Take the result out.", f"result {row}")
 
 
 def _boxes(boxes: Sequence[Sequence[float]]) -> Floats:
@@ -106,10 +130,14 @@ def _boxes(boxes: Sequence[Sequence[float]]) -> Floats:
 
 
 def _decode(data: bytes, source: Location) -> tuple[pa.Array, pa.Array, Floats, Floats]:
+    """Return the columns of `scan_results`, for a file in any form; or say what is wrong with it."""
     results = decode_json(data, list[_Result], source, _MEANING)
-    xywh, score = _boxes([result.bbox for result in results]), np.array([result.score for result in results], float)
+    xywh = _boxes([result.bbox for result in results])
+    score = np.array([result.score for result in results], float)
     _require_finite(source, np.column_stack([xywh, score]))
-    return id_column([own.image_id for own in results]), id_column([own.category_id for own in results]), xywh, score
+    image_ids = id_column([result.image_id for result in results])
+    category_ids = id_column([result.category_id for result in results])
+    return image_ids, category_ids, xywh, score
 
 
 def _placed(
@@ -121,17 +149,20 @@ def _placed(
     xywh: Floats,
     score: Floats,
 ) -> Detections:
+    """Return the detections, with ids replaced by positions in `truth.images` and `classes.listed`."""
     image = positions_of(pa.array(image_ids), truth.images.id)
-    for row in np.flatnonzero(image < 0)[:1]:
-        raise InputError(
-            f"{source}, result {row}: image_id {image_ids[row]} is not in {truth.source}. "
-            "Give results on these images, with their ids."
+    if (row := _first(image < 0)) is not None:
+        raise SourceError(
+            source,
+            f"image_id {image_ids[row]} is not in {truth.source}. Give results on these images, with their ids.",
+            f"result {row}",
         )
-    label = positions_of(pa.array(category_ids), id_column([written_id(own.id) for own in classes.listed]))
-    for row in np.flatnonzero(label < 0)[:1]:
-        raise InputError(
-            f"{source}, result {row}: category_id {category_ids[row]} is not a class of "
-            "the detector's data set. Use that data set's ids."
+    label = positions_of(pa.array(category_ids), id_column([written_id(label.id) for label in classes.listed]))
+    if (row := _first(label < 0)) is not None:
+        raise SourceError(
+            source,
+            f"category_id {category_ids[row]} is not a class of the detector's data set. Use that data set's ids.",
+            f"result {row}",
         )
     return Detections(image, label, xywh, score)
 

@@ -1,7 +1,7 @@
 """A compiled reader for the usual form of a COCO result file: whole-number ids and plain numbers.
 
-JSON libraries spend most of `unify`'s time on an object for each box, and hold the GIL while they do.
-This fills the columns directly. It gives up on anything else, right or wrong, and leaves that to a library.
+Reading results is most of `unify`'s work. msgspec builds an object for each box, which takes four times as long, and
+holds the GIL meanwhile. This fills the columns directly. It gives up on any other form, and leaves that to msgspec.
 Positions are -1 once it has given up; every helper passes that on.
 """
 
@@ -26,26 +26,24 @@ _helper = njit(_nrt=False, forceinline=True, error_model="numpy")
 
 
 def scan_results(data: bytes) -> tuple[Indices, Indices, Floats, Floats] | None:
-    """Return the image ids, category ids, boxes and scores; or None."""
+    """Return the image ids, category ids, boxes and scores, or None if the file is not in the usual form."""
     room = len(data) // _SHORTEST_RESULT + 1  # Pages that are never written take no memory.
-    image, category, xywh, score = (
-        np.empty(room, np.int64),
-        np.empty(room, np.int64),
-        np.empty((room, 4)),
-        np.empty(room),
-    )
+    image = np.empty(room, np.int64)
+    category = np.empty(room, np.int64)
+    xywh = np.empty((room, 4))
+    score = np.empty(room)
     count = _scan(np.frombuffer(data, np.uint8), image, category, xywh, score)
     return None if count < 0 else (image[:count], category[:count], xywh[:count], score[:count])
 
 
 @_helper
-def _at(text: Text, position: int) -> int:
+def _byte(text: Text, position: int) -> int:
     return text[np.uint64(position)] if 0 <= position < len(text) else 0
 
 
 @_helper
 def _skip_space(text: Text, position: int) -> int:
-    while 0 < _at(text, position) <= _SPACE:
+    while 0 < _byte(text, position) <= _SPACE:
         position += 1
     return position
 
@@ -53,13 +51,13 @@ def _skip_space(text: Text, position: int) -> int:
 @_helper
 def _expect(text: Text, position: int, byte: int) -> int:
     position = _skip_space(text, position)
-    return _skip_space(text, position + 1) if _at(text, position) == byte else -1
+    return _skip_space(text, position + 1) if _byte(text, position) == byte else -1
 
 
 @_helper
 def _is_key(text: Text, position: int, key: Text) -> bool:
     length = 0
-    while length < len(key) and _at(text, position + length) == key[length]:
+    while length < len(key) and _byte(text, position + length) == key[length]:
         length += 1
     return length == len(key)
 
@@ -68,17 +66,18 @@ def _is_key(text: Text, position: int, key: Text) -> bool:
 def _digits(text: Text, position: int, value: int) -> tuple[int, int]:
     """Append one or more digits to `value`."""
     start = position
-    while _ZERO <= _at(text, position) <= _ZERO + 9:
+    while _ZERO <= _byte(text, position) <= _ZERO + 9:
         if value >= _MOST_DIGITS // 10:
             return -1, 0
-        value, position = 10 * value + _at(text, position) - _ZERO, position + 1
+        value = 10 * value + _byte(text, position) - _ZERO
+        position += 1
     return position if position > start else -1, value
 
 
 @_helper
 def _whole_number(text: Text, position: int) -> tuple[int, int]:
     end, value = _digits(text, position, 0)
-    return -1 if _at(text, position) == _ZERO and end > position + 1 else end, value  # JSON has no leading zeros.
+    return -1 if _byte(text, position) == _ZERO and end > position + 1 else end, value  # JSON has no leading zeros.
 
 
 @_helper
@@ -91,7 +90,7 @@ def _halves(value: float) -> tuple[float, float]:
 
 @_helper
 def _divide(digits: int, power: float) -> float:
-    """The double nearest to digits / power, also where a double cannot hold `digits` (Dekker, 1971)."""
+    """Return the double nearest to digits / power, also where a double cannot hold `digits` (Dekker, 1971)."""
     quotient = digits / power
     if digits < 2**53:
         return quotient
@@ -103,15 +102,15 @@ def _divide(digits: int, power: float) -> float:
 
 @_helper
 def _number(text: Text, position: int) -> tuple[int, float]:
-    negative = _at(text, position) == _MINUS
+    negative = _byte(text, position) == _MINUS
     position, digits = _whole_number(text, position + negative)
     places = 0
-    if _at(text, position) == _POINT:
+    if _byte(text, position) == _POINT:
         start = position + 1
         position, digits = _digits(text, start, digits)
         places = position - start
-    if _at(text, position) | 32 == _E:
-        sign = _at(text, position + 1)
+    if _byte(text, position) | 32 == _E:
+        sign = _byte(text, position + 1)
         position, exponent = _digits(text, position + 1 + (sign == _MINUS) + (sign == _PLUS), 0)
         places += exponent if sign == _MINUS else -exponent
     if position < 0 or not 0 <= places < len(_POWERS):
@@ -123,9 +122,10 @@ def _number(text: Text, position: int) -> tuple[int, float]:
 @_helper
 def _skip_member(text: Text, position: int) -> int:
     """Pass over a key and value that we have no use for, such as a mask, to the comma or brace after them."""
-    depth, quoted = 0, False
+    depth = 0
+    quoted = False
     while position < len(text):
-        byte = _at(text, position)
+        byte = _byte(text, position)
         if quoted:
             position += byte == _BACKSLASH
             quoted = byte != _QUOTE
@@ -140,13 +140,16 @@ def _skip_member(text: Text, position: int) -> int:
 
 @njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
 def _scan(text: Text, image: Indices, category: Indices, xywh: Floats, score: Floats) -> int:
-    position, count = _expect(text, 0, _OPEN_LIST), 0
-    while _at(text, position) != _CLOSE_LIST:
+    position = _expect(text, 0, _OPEN_LIST)
+    count = 0
+    while _byte(text, position) != _CLOSE_LIST:
         if count:
             position = _expect(text, position, _COMMA)
-        seen, separator = 0, _OPEN_OBJECT
-        while _at(text, position) == separator:
-            position, separator = _skip_space(text, position + 1), _COMMA
+        seen = 0  # a bit for each of the four keys
+        separator = _OPEN_OBJECT
+        while _byte(text, position) == separator:
+            position = _skip_space(text, position + 1)
+            separator = _COMMA
             if _is_key(text, position, _IMAGE):
                 position, image[count] = _whole_number(text, _expect(text, position + len(_IMAGE), _COLON))
                 seen |= 1
@@ -164,10 +167,10 @@ def _scan(text: Text, image: Indices, category: Indices, xywh: Floats, score: Fl
                 position = _expect(text, position, _CLOSE_LIST)
                 seen |= 8
             else:
-                position = _skip_member(text, position) if _at(text, position) == _QUOTE else -1
+                position = _skip_member(text, position) if _byte(text, position) == _QUOTE else -1
             position = _skip_space(text, position)
         position = _expect(text, position, _CLOSE_OBJECT)
-        if position < 0 or seen != 15:
+        if position < 0 or seen != 0b1111:
             return -1
         count += 1
     return count if _skip_space(text, position + 1) == len(text) else -1

@@ -17,17 +17,20 @@ _FIELDS = ("labelname", "score", "xmin", "ymin", "xmax", "ymax")  # of each dete
 
 def read_result_table(source: Location) -> tuple[pa.Array, pa.Array, Floats, Floats]:
     """Return the image ids, the class ids, the boxes in fractions, and the scores."""
-    header, score = header_of(source, ["imageid"]), "score"
+    header = header_of(source, ["imageid"]).names
+    score = "score"
     pieces: Iterator[Rows]
     if "predictionstring" in header:
         pieces = map(_unpacked, read_csv_columns(source, ["imageid", "predictionstring"]))
     else:
-        score = "confidence" if "confidence" in header and "score" not in header else "score"
+        if "confidence" in header and "score" not in header:
+            score = "confidence"
         pieces = read_csv_columns(source, [*BOX_COLUMNS, score])
     columns = [(pa.array([], pa.string()), pa.array([], pa.string()), np.zeros((0, 4)), np.zeros(0))]
     for rows in pieces:
-        xywh, scores = fractions_of(rows), rows.numbers(score)
-        for row in np.flatnonzero(~np.isfinite(xywh).all(axis=1) | ~np.isfinite(scores))[:1]:
+        xywh = fractions_of(rows)
+        scores = rows.numbers(score)
+        for row in np.flatnonzero(~np.isfinite(xywh).all(axis=1) | ~np.isfinite(scores)):
             rows.complain(rows.lines[row], "the box or the score is not finite. Take the result out.")
         columns.append((rows.texts("imageid"), rows.texts("labelname"), xywh, scores))
     images, labels, boxes, scores = zip(*columns, strict=True)
@@ -35,12 +38,13 @@ def read_result_table(source: Location) -> tuple[pa.Array, pa.Array, Floats, Flo
 
 
 def _unpacked(rows: Rows) -> Rows:
-    """One row for each detection."""
+    """Turn rows with a PredictionString for each image into one row for each detection."""
     texts = rows.cells["predictionstring"].combine_chunks()
     words = pc.ascii_split_whitespace(pc.if_else(pc.equal(texts, ""), None, texts))
     counts, left_over = np.divmod(pc.list_value_length(words).fill_null(0).to_numpy(), len(_FIELDS))
-    for row in np.flatnonzero(left_over)[:1]:
+    for row in np.flatnonzero(left_over):
         rows.complain(rows.lines[row], "each detection should be `label score xmin ymin xmax ymax`.")
-    owner, flat = np.repeat(np.arange(len(counts)), counts), words.flatten()
+    owner = np.repeat(np.arange(len(counts)), counts)
+    flat = words.flatten()
     cells = {name: flat[position :: len(_FIELDS)] for position, name in enumerate(_FIELDS)}
     return Rows(rows.complain, pa.table(cells | {"imageid": rows.texts("imageid").take(owner)}), rows.lines[owner])
