@@ -141,7 +141,7 @@ def test_open_images_finds_its_names_labels_and_hierarchy(tmp_path):
     [
         (None, "tree.json: there is no such file"),
         ({"LabelName": "plant"}, "has none of the data set's classes"),
-        ({"LabelName": "cat", "Subcategory": [{"LabelName": "cat"}]}, "'cat' is its split ancestor"),
+        ({"LabelName": "cat", "Subcategory": [{"LabelName": "cat"}]}, "'cat' is its own ancestor"),
     ],
 )
 def test_a_bad_hierarchy_is_an_error(tmp_path, content, message):

@@ -91,8 +91,9 @@ def test_a_bad_mask_is_named_by_file_and_record(tmp_path):
     write(tmp_path / "truth.json", coco(["a", "b"], []))
     truth = read_dataset(tmp_path, val={"annotations": "truth.json"})[0].splits["val"]
     (result,) = json.loads(ONE)
-    file = write(tmp_path / "results.json", json.dumps([result | {"segmentation": [[0, 0, 9, 0, 9, 9]]}, result]))
+    masks = [[[0, 0, 9, 0, 9, 9]], {"size": [5, 5], "counts": [25]}]
+    file = write(tmp_path / "results.json", json.dumps([result | {"segmentation": mask} for mask in masks]))
     with pytest.raises(SourceError) as raised:
         read_mask_results(locate(file), truth, Classes.of(truth.labels))
     assert (raised.value.source, raised.value.record) == (str(file), "result 1")
-    assert raised.value.cause == "there is no mask, so masks cannot be scored."
+    assert raised.value.cause.startswith("the mask")

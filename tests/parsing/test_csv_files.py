@@ -33,6 +33,12 @@ def test_a_long_row_is_refused_unless_the_rest_is_empty(tmp_path):
     assert raised.value.record == "line 4"
 
 
+def test_quoted_line_breaks_are_read_in_a_file_of_several_of_pyarrows_blocks(tmp_path):
+    cell = "line\n" * 200 + "end"
+    file = locate(write(tmp_path / "a.csv", csv_bytes(["x", "y"], [[1, cell]] * 3000)))
+    assert read_csv(file, ["x"]) == [(1 + 201 * row, {"x": "1", "y": cell}) for row in range(1, 3001)]
+
+
 def test_a_formula_is_guarded_in_the_file_and_read_as_it_was(tmp_path):
     names = ["=1+1", "'=1", "-1.5", "'tis"]
     content = csv_bytes(["id", "name"], enumerate(names))

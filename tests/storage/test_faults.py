@@ -104,6 +104,18 @@ def test_a_wrong_store_gives_one_message_before_any_work(
     assert "a-wrong-secret" not in outcome.err
 
 
+def test_a_network_disk_that_is_away_for_a_moment_is_waited_for(tmp_path, monkeypatch):
+    faults = [OSError(errno.ESTALE, "Stale file handle")] * 2
+
+    def flaky(_):
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr(os, "fsync", flaky)
+    locate(tmp_path / "file").write(b"x")
+    assert (faults, [path.read_bytes() for path in tmp_path.iterdir()]) == ([], [b"x"])
+
+
 def test_a_full_disk_gives_one_message_and_keeps_the_old_file(cli, small_demo, tmp_path, monkeypatch):
     def no_room(_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -46,7 +46,8 @@ def split_rows(
 
     `wanted` holds the positions of the columns to keep; by default all are kept. A blank line gives empty cells.
     """
-    if b' "' in data:  # To pyarrow, a quote after a space opens no quoted cell.
+    has_quotes = b'"' in data
+    if has_quotes and b' "' in data:  # To pyarrow, a quote after a space opens no quoted cell.
         quoted_cell = rf'(?<![^\r\n{delimiter}]) *("[^"]*(?:""[^"]*)*")'
         data = re.sub(quoted_cell.encode(), rb"\1", data)
     names = [str(position) for position in range(width)]
@@ -59,8 +60,13 @@ def split_rows(
     try:
         table = pa.csv.read_csv(
             pa.BufferReader(data),
-            pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pa.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside),
+            pa.csv.ReadOptions(column_names=names, use_threads=False),
+            pa.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
             pa.csv.ConvertOptions(
                 include_columns=[names[position] for position in wanted], column_types=dict.fromkeys(names, pa.string())
             ),

@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -14,7 +14,7 @@ from typing import BinaryIO, Self
 
 from unidist.errors import MissingFileError, OutageError, SourceError, StorageError
 from unidist.storage.location import Location, Stamp
-from unidist.storage.retries import Connection
+from unidist.storage.retries import Connection, Result
 
 _DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.unfinished")  # as `replacing` makes them
 _NETWORK_FAULTS = {errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
@@ -80,6 +80,14 @@ class LocalLocation(Location):
     @cache
     def _connection() -> Connection:
         return Connection()
+
+    def _retried(self, request: Callable[[], Result]) -> Result:
+        """Try once directly, since setting up retries takes twice as long as reading a small file."""
+        with suppress(OutageError):
+            result = request()
+            self._connection().note_answer()
+            return result
+        return super()._retried(request)
 
     def _list(self) -> Iterator[tuple[str, Stamp]]:
         if self.is_folder():
