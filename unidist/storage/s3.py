@@ -73,7 +73,15 @@ class S3Location(Location):
         return sorted(name for name, _ in self._list(Delimiter="/"))
 
     def stamp(self) -> Stamp:
-        head = self._retried(lambda: self._ask(lambda s3: s3.head_object(**self._object)))
+        def attempt(s3: Any) -> dict[str, Any]:
+            try:
+                return s3.head_object(**self._object)
+            except exceptions.ClientError as error:
+                if _code(error) == "403":  # The reply to a HEAD has no body, so a GET must fetch the reason.
+                    s3.get_object(**self._object)["Body"].close()
+                raise
+
+        head = self._retried(lambda: self._ask(attempt))
         return Stamp(head["ContentLength"], head["ETag"])
 
     def delete(self) -> None:
