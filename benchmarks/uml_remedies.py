@@ -7,17 +7,18 @@ keeping is read from the left-out domain's validation examples; its test example
 """
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 
-from unidist.distributed.cluster import Cluster
+from unidist.pipeline.workspace import reading
 from unidist.storage import locate
 from unidist.uml import UML
 from unidist.uml.config import load_sweep_config
-from unidist.uml.experiments import Plan, make_fold, usable_fits
-from unidist.uml.methods import METHODS, grid
-from unidist.uml.selection import Classifier, best, choose, towards_identity
+from unidist.uml.experiments import FoldPlan, make_fold, usable_fits
 from unidist.uml.stages.experiments import gather_material
+from unidist.uml.sweep.methods import METHODS, grid
+from unidist.uml.sweep.selection import Classifier, best, choose, towards_identity
 
 SIZE, SEEDS, AVERAGED = 20, 3, 3
 
@@ -39,7 +40,7 @@ def try_variants(material, plan):
             )
 
     fits = {method: [fit for _, fit in usable_fits(grid(method, material.search), train)] for method in METHODS}
-    plain = {method: scored(own) for method, own in fits.items()}
+    plain = {method: scored(factors) for method, factors in fits.items()}
     top = sorted(plain["UML"], key=lambda entry: -entry[0].accuracy)[:AVERAGED]
     variants = plain | {
         "UML from LDA": scored(started_from("LDA")),
@@ -54,20 +55,21 @@ def try_variants(material, plan):
     for name, candidates in variants.items():
         choice, factor = best(candidates)
         classifier = Classifier.of(factor, train, choice)
-        accuracies[name] = [100 * classifier.hits(own).mean() for own in (validations["oracle"], tests[plan.domain])]
+        accuracies[name] = [100 * classifier.hits(part).mean() for part in (validations["oracle"], tests[plan.domain])]
     return accuracies
 
 
 if __name__ == "__main__":
-    with Cluster() as cluster:
-        material = gather_material(load_sweep_config(locate(sys.argv[1]), sys.argv[2:]), cluster)
+    config = load_sweep_config(locate(sys.argv[1]), sys.argv[2:])
+    with reading(config) as workspace:
+        material = gather_material(replace(workspace, gpu=config.features.gpu, workers=config.workers), config)
         plans = [
-            Plan(str(own), False, SIZE, seed) for own in np.unique(material.examples.domains) for seed in range(SEEDS)
+            FoldPlan(domain, False, SIZE, seed) for domain in material.examples.domain_names for seed in range(SEEDS)
         ]
-        folds = list(cluster.actors(cluster.cpus)(try_variants, material, plans))
+        folds = list(workspace.cluster.actors(workspace.cluster.cpus)(try_variants, material, plans))
     print(f"{'accuracy in %, over ' + str(len(folds)) + ' folds':32} validation  test  test - UML's (standard error)")
     for name in folds[0]:
-        own, usual = (np.array([fold[key] for fold in folds]) for key in (name, "UML"))
-        gains = own[:, 1] - usual[:, 1]
+        variant, usual = (np.array([fold[key] for fold in folds]) for key in (name, "UML"))
+        gains = variant[:, 1] - usual[:, 1]
         error = gains.std(ddof=1) / np.sqrt(len(gains))
-        print(f"{name:32} {own[:, 0].mean():10.1f} {own[:, 1].mean():5.1f}  {gains.mean():+.1f} ({error:.1f})")
+        print(f"{name:32} {variant[:, 0].mean():10.1f} {variant[:, 1].mean():5.1f}  {gains.mean():+.1f} ({error:.1f})")

@@ -25,7 +25,7 @@ def stacked(examples):
     """X, centred and with a mean squared length of 1; y; and the domains."""
     features, classes = map(np.concatenate, zip(*examples.values(), strict=True))
     features -= features.mean(axis=0)
-    domains = np.concatenate([[name] * len(own) for name, (own, _) in examples.items()])
+    domains = np.concatenate([[name] * len(rows) for name, (rows, _) in examples.items()])
     return features / np.sqrt(np.square(features).sum(axis=1).mean()), classes, domains
 
 
@@ -36,9 +36,9 @@ def drawing(seed, colour="red"):
     return Image.fromarray(blotches).resize((96, 96), Image.Resampling.BICUBIC)
 
 
-def jpeg(picture, size=96):
+def jpeg(image, size=96):
     buffer = io.BytesIO()
-    picture.resize((size, size)).save(buffer, "JPEG", quality=70)
+    image.resize((size, size)).save(buffer, "JPEG", quality=70)
     return buffer.getvalue()
 
 

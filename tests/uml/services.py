@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         if page > max(pages, 1):
             return 400, {}, {"detail": "There is no such page."}
         terms = {"license": "by", "license_version": "2.0", "license_url": "by-terms", "creator": None}
-        results = [{"url": own, "foreign_landing_url": f"{own}?page", **terms} for own in found]
+        results = [{"url": address, "foreign_landing_url": f"{address}?page", **terms} for address in found]
         body = {"result_count": len(found), "page_count": pages, "page_size": size, "page": page}
         return 200, {}, body | {"results": results[(page - 1) * size : page * size]}
 
@@ -63,8 +63,8 @@ class Handler(BaseHTTPRequestHandler):
         terms = {"LicenseShortName": {"value": "CC BY-SA 4.0"}, "Artist": {"value": '<a href="x">R&amp;D</a>'}}
         pages = [
             {"index": rank + 1}
-            | ({"imageinfo": [{"thumburl": own, "url": "", "extmetadata": terms}]} if rank % 2 == is_second else {})
-            for rank, own in list(enumerate(found))[offset : offset + 10][::-1]
+            | ({"imageinfo": [{"thumburl": address, "url": "", "extmetadata": terms}]} if rank % 2 == is_second else {})
+            for rank, address in list(enumerate(found))[offset : offset + 10][::-1]
         ]
         body = {"query": {"pages": pages}} if pages else {}
         if pages and not is_second:

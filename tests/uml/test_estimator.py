@@ -10,8 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.uml.definition import mean_slacks, optimum
 from tests.uml.planted import biased_examples, stacked
-from unidist.uml import UML, CollapseWarning, factor
-from unidist.uml.problem import Rankings
+from unidist.uml import UML, CollapseWarning
+from unidist.uml.solvers import factor
+from unidist.uml.solvers.problem import Rankings
 
 SOLVERS = ("lbfgs", "cutting_planes")
 EXACT = {"solver": "cutting_planes", "tol": 1e-4}
@@ -81,7 +82,7 @@ def test_rotating_shifting_or_rescaling_leaves_the_distances(data, options):
 def test_the_diversity_slack_does_not_rise_with_its_weight(data):
     X, y, domains = data
     order = np.lexsort((domains, y))
-    rankings = Rankings(*(np.unique(own[order], return_inverse=True)[1] for own in (y, domains)), 8, 8, 0.3)
+    rankings = Rankings(*(np.unique(column[order], return_inverse=True)[1] for column in (y, domains)), 8, 8, 0.3)
     slacks = []
     for c2 in (0, 100, 1000, 3000):
         points = UML(1e3, c2, **EXACT).fit(X, y, domains).transform(X[order])

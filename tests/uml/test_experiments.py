@@ -7,26 +7,28 @@ from PIL import Image
 
 from tests.support import ROOT, modification_times
 from unidist.distributed.cluster import Cluster
+from unidist.pipeline.workspace import reading
 from unidist.storage import locate
 from unidist.uml import UML
 from unidist.uml.config import load_sweep_config
-from unidist.uml.experiments import Measurement, Plan, Results, make_fold, measure
+from unidist.uml.experiments import ExperimentResults, FoldPlan, Measurement, make_fold, measure
 from unidist.uml.neighbours import diversity
 from unidist.uml.report.summary import Summary
 from unidist.uml.stages.experiments import gather_material
 
 
 def material_of(config, *overrides):
-    with Cluster() as cluster:
-        return gather_material(load_sweep_config(locate(config), overrides), cluster)
+    settings = load_sweep_config(locate(config), overrides)
+    with reading(settings) as workspace:
+        return gather_material(workspace, settings)
 
 
 def test_no_example_has_two_roles_and_the_web_domain_has_one(feature_config):
     material = material_of(feature_config)
     for alone in (True, False):
-        train, validations, tests = make_fold(material, Plan("lab", alone, 5, 0))
-        names = np.concatenate([own.names for own in (train, *validations.values(), *tests.values())])
-        domains = {role: set(own.domains) for role, own in ({"train": train} | validations | tests).items()}
+        train, validations, tests = make_fold(material, FoldPlan("lab", alone, 5, 0))
+        names = np.concatenate([part.names for part in (train, *validations.values(), *tests.values())])
+        domains = {role: set(part.domains) for role, part in ({"train": train} | validations | tests).items()}
 
         assert len(set(names)) == len(names)
         assert train.features.mean(axis=0) == pytest.approx(0)
@@ -51,9 +53,9 @@ def test_the_experiments_give_tables_and_plots_and_are_done_once(cli, feature_co
         method: 100
         * np.mean(
             [
-                own["accuracy"]
-                for own in measured
-                if (own["method"], own["selection"], own["mixed"]) == (method, "web", False)
+                row["accuracy"]
+                for row in measured
+                if (row["method"], row["selection"], row["mixed"]) == (method, "web", False)
             ]
         )
         for method in ("Euclidean", "UML")
@@ -68,7 +70,7 @@ def test_the_experiments_give_tables_and_plots_and_are_done_once(cli, feature_co
 
 
 def test_test_examples_change_no_choice(feature_config):
-    material, plan = material_of(feature_config), Plan("lab", False, 8, 0)
+    material, plan = material_of(feature_config), FoldPlan("lab", False, 8, 0)
     honest = measure(material, plan)
     # Splits follow the labels, so it is the test examples' features that get scrambled.
     rows = np.flatnonzero(np.isin(material.examples.names, make_fold(material, plan).tests["lab"].names))
@@ -77,17 +79,17 @@ def test_test_examples_change_no_choice(feature_config):
 
     scrambled = measure(replace(material, examples=replace(material.examples, features=features)), plan)
 
-    assert [own.parameters for own in scrambled] == [own.parameters for own in honest]
-    assert max(own.accuracy for own in scrambled) < 0.6 < max(own.accuracy for own in honest)
-    assert {own.mixed for own in honest if own.parameters["identity_share"]} == {True}
+    assert [row.parameters for row in scrambled] == [row.parameters for row in honest]
+    assert max(row.accuracy for row in scrambled) < 0.6 < max(row.accuracy for row in honest)
+    assert {row.mixed for row in honest if row.parameters["identity_share"]} == {True}
 
 
 def test_the_bias_matrix_has_a_row_for_each_training_domain():
     cells = [("a", "a", 0.9), ("a", "b", 0.1), ("b", "a", 0.4), ("b", "b", 0.8)]
     measured = [
-        Measurement(Plan(row, True, 5, 0), "SML", "seen", False, to, value, 0, {}, 9) for row, to, value in cells
+        Measurement(FoldPlan(row, True, 5, 0), "SML", "seen", False, to, value, 0, {}, 9) for row, to, value in cells
     ]
-    assert Summary(Results(1, measured)).bias_matrix().tolist() == [[0.9, 0.1], [0.4, 0.8]]
+    assert Summary(ExperimentResults(1, measured)).bias_matrix().tolist() == [[0.9, 0.1], [0.4, 0.8]]
 
 
 def test_a_domain_that_shares_no_class_is_refused_at_once(cli, feature_config):
@@ -102,9 +104,10 @@ def test_a_domain_that_shares_no_class_is_refused_at_once(cli, feature_config):
 def test_a_method_that_collapsed_in_one_fold_gets_no_mean_of_the_others():
     folds = [("a", "Euclidean", 0.2), ("b", "Euclidean", 0.8), ("b", "UML", 0.9)]
     measured = [
-        Measurement(Plan(home, False, 5, 0), name, "web", False, home, value, 0, {}, 9) for home, name, value in folds
+        Measurement(FoldPlan(home, False, 5, 0), name, "web", False, home, value, 0, {}, 9)
+        for home, name, value in folds
     ]
-    summary = Summary(Results(1, measured))
+    summary = Summary(ExperimentResults(1, measured))
     assert summary.unseen("Euclidean", "web").mean == 0.5
     assert summary.unseen("UML", "web", domain="b").mean == 0.9
     assert np.isnan(summary.unseen("UML", "web").mean)
@@ -115,7 +118,7 @@ def test_on_office_caltech_the_diversity_weight_raises_diversity(real_data, left
     material = material_of(
         ROOT / "configs/uml/office_surf.yaml", f"examples.features={real_data / 'office-caltech10-surf'}"
     )
-    train = make_fold(material, Plan(left_out, False, 20, 0)).train
+    train = make_fold(material, FoldPlan(left_out, False, 20, 0)).train
     sml, uml = (
         diversity(
             UML(1e4, c2, trace=100).fit_transform(train.features, train.classes, domains=train.domains),

@@ -10,7 +10,7 @@ from tests.support import write
 from tests.uml.planted import drawing, jpeg
 from tests.uml.services import serving
 from unidist.storage import locate
-from unidist.uml.crops import list_images
+from unidist.uml.examples.crops import list_images
 from unidist.uml.web import client
 from unidist.uml.web.client import Client, NoReplyError, is_public
 from unidist.uml.web.services import search
@@ -35,7 +35,7 @@ def config(server, folder_of_images):
     )
 
 
-def pictures(server, seeds):
+def images(server, seeds):
     return [server.add(f"/p/{seed}.jpg", jpeg(drawing(seed))) for seed in seeds]
 
 
@@ -44,27 +44,27 @@ def sources(config):
 
 
 def test_twenty_of_the_top_fifty_are_kept_with_their_terms_and_at_the_services_pace(cli, server, config):
-    openverse, commons = pictures(server, range(100, 170)), pictures(server, range(200, 270))
+    openverse, commons = images(server, range(100, 170)), images(server, range(200, 270))
     server.results = {"openverse": {"red": openverse}, "commons": {"red": commons}}
 
     outcome = cli("uml", "fetch", config)
 
     kept = sources(config)["red"]["pictures"]
     assert (outcome.code, len(kept)) == (0, 20)
-    assert {own["address"] for own in kept} < {*openverse[:25], *commons[:25]}
-    terms = {(own["service"], own["licence"], own["creator"]) for own in kept}
+    assert {image["address"] for image in kept} < {*openverse[:25], *commons[:25]}
+    terms = {(image["service"], image["licence"], image["creator"]) for image in kept}
     assert terms == {("openverse", "by 2.0", ""), ("commons", "CC BY-SA 4.0", "R&D")}
-    for own in kept:
-        assert (config.parent / "out/web" / own["file"]).read_bytes() == server.files[
-            own["address"][len(server.address) :]
+    for image in kept:
+        assert (config.parent / "out/web" / image["file"]).read_bytes() == server.files[
+            image["address"][len(server.address) :]
         ][2]
     assert "blue has 0 images of 20" in outcome.err
     assert all(
-        "unidist-bot/0" in own[2]["User-Agent"] and "(team@example.org)" in own[2]["User-Agent"]
-        for own in server.requests
+        "unidist-bot/0" in request[2]["User-Agent"] and "(team@example.org)" in request[2]["User-Agent"]
+        for request in server.requests
     )
     for prefix, pause in (("/v1", 3), ("/w/", 1), ("/p/", 0.5)):
-        assert np.diff([own[3] for own in server.asked(prefix)]).min() > pause / 2
+        assert np.diff([request[3] for request in server.asked(prefix)]).min() > pause / 2
 
 
 @pytest.mark.parametrize(("service", "path"), [("openverse", "/v1/images/"), ("commons", "/w/api.php")])
@@ -81,7 +81,7 @@ def test_what_is_no_use_is_skipped_and_counted(cli, server, config, folder_of_im
     with serving() as private:
         forbidden = private.add("/secret.jpg", jpeg(drawing(300)))
         server.results["openverse"]["red"] = [
-            server.add("/moved", b"", 302, Location=pictures(server, [100])[0].removeprefix(server.address)),
+            server.add("/moved", b"", 302, Location=images(server, [100])[0].removeprefix(server.address)),
             server.add("/smaller.jpg", jpeg(drawing(100), 50)),
             server.add("/example.jpg", jpeg(Image.open(example), 200)),
             server.address + "/gone.jpg",
@@ -106,7 +106,7 @@ def test_what_is_no_use_is_skipped_and_counted(cli, server, config, folder_of_im
     server.requests.clear()
     server.add("/busy.jpg", jpeg(drawing(102)))
     cli("uml", "fetch", config)
-    assert [own[0] for own in server.requests] == ["/busy.jpg"]
+    assert [request[0] for request in server.requests] == ["/busy.jpg"]
     assert len(sources(config)["red"]["pictures"]) == 2
 
 
@@ -119,7 +119,7 @@ def test_which_addresses_are_public():
 
 
 def test_a_busy_or_lagging_service_is_given_the_time_it_asks_for(cli, server, config):
-    server.results["commons"]["red"] = pictures(server, [100])
+    server.results["commons"]["red"] = images(server, [100])
     server.troubles["/v1/images/"] = [(429, {"Retry-After": "40"}, {"detail": "Request was throttled."})]
     server.troubles["/w/api.php"] = [(200, {"Retry-After": "7", "X-Database-Lag": "6"}, {"error": {"code": "maxlag"}})]
 
@@ -132,7 +132,7 @@ def test_a_busy_or_lagging_service_is_given_the_time_it_asks_for(cli, server, co
 
 
 def test_a_fetch_that_runs_into_the_daily_limit_resumes(cli, server, config):
-    server.results["openverse"] = {"blue": pictures(server, range(100, 105)), "red": pictures(server, range(200, 205))}
+    server.results["openverse"] = {"blue": images(server, range(100, 105)), "red": images(server, range(200, 205))}
     server.troubles["/v1/images/"] = [None, (429, {"Retry-After": "80000"}, {"detail": "Request was throttled."})]
 
     cut_off = cli("uml", "fetch", config)
@@ -140,31 +140,72 @@ def test_a_fetch_that_runs_into_the_daily_limit_resumes(cli, server, config):
     server.requests.clear()
     assert cli("uml", "fetch", config).code == 0
 
-    assert [len(own["pictures"]) for own in sources(config).values()] == [5, 5]
-    assert [own[1]["q"] for own in server.asked("/v1")] == ["red"]
+    assert [len(harvest["pictures"]) for harvest in sources(config).values()] == [5, 5]
+    assert [request[1]["q"] for request in server.asked("/v1")] == ["red"]
     assert not server.asked("/p/1")
 
 
 def test_fetching_again_respects_what_the_user_added_and_removed(cli, server, config):
-    server.results["openverse"] = {"red": pictures(server, range(100, 104)), "navy": pictures(server, [200])}
+    server.results["openverse"] = {"red": images(server, range(100, 104)), "navy": images(server, [200])}
     cli("uml", "fetch", config)
     folder = config.parent / "out/web"
     removed, *others = sorted((folder / "red").iterdir())
     removed.unlink()
-    own = write(folder / "red/own.jpg", jpeg(drawing(300)))
+    added = write(folder / "red/own.jpg", jpeg(drawing(300)))
 
     cli("uml", "fetch", config, "web.queries.blue=navy")
-    assert set((folder / "red").iterdir()) == {own, *others}
+    assert set((folder / "red").iterdir()) == {added, *others}
     assert len(list((folder / "blue").iterdir())) == 1
 
     cli("uml", "fetch", config)
     assert not (folder / "blue").exists()
 
 
+def test_an_image_that_the_user_has_changed_is_neither_deleted_nor_replaced(cli, server, config):
+    server.results["openverse"] = {"navy": images(server, [200, 201])}
+    cli("uml", "fetch", config, "web.queries.blue=navy")
+    changed, untouched = sorted((config.parent / "out/web/blue").iterdir())
+    fetched = changed.read_bytes()
+    write(changed, b"retouched")
+
+    assert cli("uml", "fetch", config).code == 0
+    assert (changed.read_bytes(), untouched.exists()) == (b"retouched", False)
+
+    refused = cli("uml", "fetch", config, "web.queries.blue=navy")
+    assert (refused.code, changed.read_bytes()) == (2, b"retouched")
+    assert f"{changed}: this file would be replaced" in refused.err
+
+    assert cli("uml", "fetch", config, "web.queries.blue=navy", "--overwrite").code == 0
+    assert changed.read_bytes() == fetched
+
+
+def test_only_its_own_list_of_sources_is_replaced(cli, server, config):
+    server.results["openverse"] = {"red": images(server, [100]), "navy": images(server, [200])}
+    file = write(config.parent / "out/web/sources.json", "my sources")
+    assert (cli("uml", "fetch", config).code, file.read_text(), server.requests) == (2, "my sources", [])
+    assert cli("uml", "fetch", config, "--overwrite").code == 0
+
+    (file.parent / ".sources.json.unidist").unlink()  # The first release left no receipt.
+    assert cli("uml", "fetch", config, "web.queries.blue=navy").code == 0
+
+    edited = file.read_text().replace('"creator": ""', '"creator": "Ada"')
+    write(file, edited)
+    assert (cli("uml", "fetch", config).code, file.read_text()) == (2, edited)
+
+
+def test_a_host_that_stays_busy_is_asked_three_times_and_then_left_alone_for_a_while(server):
+    polite = Client("team", [server.address])
+    with pytest.raises(NoReplyError, match=r"is busy \(status 503\)"):
+        polite.get(server.add("/busy", b"", 503))
+    polite.get(server.add("/other", b""))
+    waits = np.diff([request[3] for request in server.requests])
+    assert (len(waits), (waits >= [5, 10, 20]).all()) == (3, True)
+
+
 def test_class_names_stay_inside_the_folder_and_come_back_whole(cli, server, config):
     names = ["../tv/set", ".net", "50%41"]
     np.savez(config.parent / "x.npz", X=np.eye(3), y=names)
-    server.results["openverse"] = {name: pictures(server, [seed]) for seed, name in enumerate(names)}
+    server.results["openverse"] = {name: images(server, [seed]) for seed, name in enumerate(names)}
 
     cli("uml", "fetch", config, f"examples={{features: {config.parent / 'x.npz'}}}")
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tests.uml.definition import all_rankings, diversity_loss, mean_slacks, precision_loss
-from unidist.uml import problem
-from unidist.uml.oracle import worst_ranking
-from unidist.uml.problem import Rankings
+from unidist.uml.solvers import problem
+from unidist.uml.solvers.oracle import worst_ranking
+from unidist.uml.solvers.problem import Rankings
 
 distances = st.one_of(st.sampled_from([0.0, 0.25, 0.5, 1.0]), st.floats(0, 2))  # ties are common
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 
 from tests.uml.planted import biased_examples, stacked
-from unidist.uml.examples import Examples, split
-from unidist.uml.findings import bias_matrix
+from unidist.uml.examples.preparation import Preparation
+from unidist.uml.examples.table import Examples, split
 from unidist.uml.neighbours import diversity, nearest, winners
-from unidist.uml.preparation import Preparation
-from unidist.uml.selection import Classifier, accuracy, advantage, choose, towards_identity
+from unidist.uml.sweep.result import bias_matrix
+from unidist.uml.sweep.selection import Classifier, accuracy, advantage, choose, towards_identity
 
 
 def examples(domains=("farm", "lab"), per_class=16):
@@ -86,8 +86,8 @@ def test_intervals_cover_the_truth():
     for _ in range(150):
         shared = random.random(100)
         first, second = shared < 0.8, (shared < 0.7) | (random.random(100) < 0.1)
-        own, lead = accuracy(first), advantage(first, second)
-        covered.append([own.low <= 0.8 <= own.high, lead.low <= 0.8 - 0.73 <= lead.high])
+        score, lead = accuracy(first), advantage(first, second)
+        covered.append([score.low <= 0.8 <= score.high, lead.low <= 0.8 - 0.73 <= lead.high])
     assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.045)
     assert advantage(first, first).low < 0 < advantage(first, first).high
 

@@ -7,9 +7,9 @@ from tests.support import coco, read_dataset, write
 from tests.uml.planted import drawing
 from unidist.errors import InputError
 from unidist.storage import locate
-from unidist.uml.crops import draw_boxes, list_images
-from unidist.uml.embedding import Backbone, embed, full_name
-from unidist.uml.feature_files import read_features
+from unidist.uml.examples.crops import draw_boxes, list_images
+from unidist.uml.examples.embedding import Backbone, embed, full_name
+from unidist.uml.examples.feature_files import read_features
 
 FEATURES = np.array([[1, 0, 2], [0, 3, 0]])
 
@@ -89,7 +89,7 @@ def test_folders_name_domains_and_classes(tmp_path, caplog):
     assert "1 files are left out" in caplog.text
 
     write(tmp_path / "day" / "stray.jpg", b"x")
-    with pytest.raises(InputError, match=r"stray\.jpg: .* domain/class/picture"):
+    with pytest.raises(InputError, match=r"stray\.jpg: .* domain/class/image"):
         list_images(locate(tmp_path), ("domain", "class"))
 
 

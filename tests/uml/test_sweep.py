@@ -1,4 +1,4 @@
-"""The sweep's logic, with the trials in this process. tests/pipeline runs it on Ray Tune."""
+"""The sweep's logic, with the trials in this process. test_sweep_on_ray.py runs it on Ray Tune."""
 
 import csv
 import io
@@ -6,17 +6,22 @@ import json
 import shutil
 
 import numpy as np
+import optuna
 import pytest
 
 from tests.support import modification_times, write
 from tests.uml.planted import drawing
 from unidist.distributed.cluster import Cluster
 from unidist.parallel import map_in_threads
-from unidist.uml.findings import verdict
-from unidist.uml.search import _optuna_waves
-from unidist.uml.selection import Estimate
+from unidist.state.stage import array_bytes
+from unidist.storage import locate
+from unidist.uml.examples.table import Examples
 from unidist.uml.settings import SearchConfig
-from unidist.uml.trials import Outcome
+from unidist.uml.sweep.methods import Trial
+from unidist.uml.sweep.result import conclude, describe_lead
+from unidist.uml.sweep.search import _optuna_waves
+from unidist.uml.sweep.selection import Estimate, choose
+from unidist.uml.sweep.trials import Bench, Outcome
 
 
 @pytest.fixture(autouse=True)
@@ -49,18 +54,19 @@ def test_the_saved_winner_classifies_an_unseen_domain_as_the_sweep_reported(cli,
     outcome = cli("uml", "sweep", feature_config)
 
     findings, trials = results(feature_config)
-    scores = {name: own["validation"]["accuracy"]["value"] for name, own in findings["methods"].items()}
+    scores = {name: standing["validation"]["accuracy"]["value"] for name, standing in findings["methods"].items()}
     assert list(scores) == ["Euclidean", "LDA", "NCA", "SML", "UML"]
     assert findings["winner"] == max(scores, key=scores.get) != "Euclidean"
-    assert scores[findings["winner"]] == max(float(own["accuracy"]) for own in trials if own["status"] == "finished")
+    assert scores[findings["winner"]] == max(float(row["accuracy"]) for row in trials if row["status"] == "finished")
     lead = findings["methods"]["Euclidean"]["validation"]["over_uml"]["value"]
     assert lead == pytest.approx(scores["Euclidean"] - scores["UML"])
     assert findings["verdict"].startswith(findings["winner"])
+    assert "On 48 test examples (unseen wild)" in findings["verdict"]
     assert findings["verdict"] in outcome.out
 
     wild = feature_config.parent / "features/wild.npz"
     moved = shutil.copytree(feature_config.parent / "out/metric", feature_config.parent / "elsewhere")
-    predicted = [own["class"] for own in rows(cli("uml", "classify", moved, wild).out)]
+    predicted = [row["class"] for row in rows(cli("uml", "classify", moved, wild).out)]
     reported = findings["methods"][findings["winner"]]["test"]["unseen wild"]["accuracy"]
     assert (predicted == np.load(wild)["y"]).mean() == reported["value"] > 0.8
 
@@ -94,24 +100,111 @@ def test_the_output_and_the_web_file_may_lie_among_the_examples(cli, feature_con
 
 def test_optuna_moves_towards_what_is_accurate():
     config, outcomes = SearchConfig(method="optuna", trials=32, trace=(1, 1e4)), []
+    optuna.logging.set_verbosity(optuna.logging.INFO)
     for wave in _optuna_waves("SML", config, 0, outcomes):
-        outcomes += [Outcome(own, "finished", {1: -abs(np.log10(own.parameters["trace"]) - 3)}) for own in wave]
-    assert np.median([own.accuracy for own in outcomes[-8:]]) > -0.4 > np.median([own.accuracy for own in outcomes[:8]])
+        outcomes += [Outcome(trial, "finished", {1: -abs(np.log10(trial.parameters["trace"]) - 3)}) for trial in wave]
+    assert (
+        np.median([outcome.accuracy for outcome in outcomes[-8:]])
+        > -0.4
+        > np.median([outcome.accuracy for outcome in outcomes[:8]])
+    )
+    assert optuna.logging.get_verbosity() == optuna.logging.INFO
 
 
 @pytest.mark.parametrize(
-    ("winner", "leads", "expected"),
+    ("points", "expected"),
     [
-        ("LDA", {"LDA": (5, 1, 9)}, "LDA, a baseline, beats UML by 5.0 points, more than chance explains."),
-        ("LDA", {"LDA": (2, -1, 5)}, "LDA, a baseline, beats UML by 2.0 points, which chance could explain."),
-        ("NCA", {"NCA": (0, -3, 3)}, "NCA is as accurate as UML, and wins as the simpler method."),
-        ("UML", {"LDA": (-9, -12, -6), "SML": (-4, -7, -1)}, "SML, by 4.0 points, more than chance explains."),
-        ("UML", {"LDA": (-9, -12, -6), "SML": (-1, -4, 2)}, "SML, by 1.0 points, which chance could explain."),
+        ((5, 1, 9), "LDA beats UML by 5.0 points, more than chance explains"),
+        ((2, -1, 5), "LDA beats UML by 2.0 points, which chance could explain"),
+        ((0, -3, 3), "LDA is as accurate as UML"),
+        ((-4, -7, -1), "UML beats LDA by 4.0 points, more than chance explains"),
+        ((-1, -4, 2), "UML beats LDA by 1.0 points, which chance could explain"),
     ],
 )
-def test_the_verdict(winner, leads, expected):
-    estimates = {method: Estimate(*np.divide(points, 100), 100) for method, points in leads.items()}
-    assert verdict(winner, estimates).endswith(expected)
+def test_a_lead_in_words(points, expected):
+    assert describe_lead("LDA", Estimate(*np.divide(points, 100), 100)) == expected
+
+
+def sided(along_x, along_y, domain="farm"):
+    """Forty examples. The class shows on an axis that is given as 1, and the wrong class on one given as -1."""
+    sides = np.repeat([-1.0, 1.0], 20)
+    classes = np.where(sides < 0, "ant", "bee")
+    return Examples(np.outer(sides, [along_x, along_y]), classes, np.full(40, domain), np.arange(40).astype(str))
+
+
+@pytest.mark.parametrize(
+    ("validation", "tests", "winner", "expected"),
+    [
+        (
+            sided(1, -1),
+            {"seen": sided(1, 1)},
+            "UML",
+            "UML validates best, and Euclidean is the best baseline. "
+            "On 40 test examples (seen), Euclidean is as accurate as UML.",
+        ),
+        (
+            sided(-1, 1),
+            {"seen": sided(-1, 1), "unseen a": sided(1, -1, "a"), "unseen b": sided(1, -1, "b")},
+            "Euclidean",
+            "Euclidean, a baseline, validates best. On 80 test examples (unseen a, unseen b), "
+            "UML beats Euclidean by 100.0 points, more than chance explains.",
+        ),
+        (
+            sided(1, 1),
+            {"seen": sided(1, 1).take(np.arange(0))},
+            "Euclidean",
+            "Euclidean validates as well as UML, and wins as the simpler method. "
+            "There are no test examples, so nothing shows whether either is really better.",
+        ),
+    ],
+)
+def test_validation_chooses_and_only_test_examples_judge(tmp_path, validation, tests, winner, expected):
+    bench = Bench(sided(1, 1), validation, 1, (0,), locate(tmp_path), "")
+    outcomes = []
+    for method, factor in (("Euclidean", np.eye(2)[1:]), ("UML", np.eye(2)[:1])):  # Each sees one axis.
+        choice = choose(factor, bench.train, validation, 1, (0,))
+        outcomes.append(Outcome(Trial(method, {}), "finished", {0: choice.accuracy}, choice))
+        bench.stage(outcomes[-1].trial).finish({"factor.npz": array_bytes({"factor": factor})})
+
+    result, _ = conclude(bench, outcomes, "web", tests)
+
+    assert (result.winner, result.verdict) == (winner, expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("sweep", name) for name in ("trials.csv", "report.html", "sweep.json", "metric/metric.npz")),
+        ("experiments", "experiments/bias.png"),
+    ],
+)
+def test_a_users_file_is_replaced_only_when_asked(cli, feature_config, ran, command, name):
+    output = feature_config.parent / "out"
+    file = write(output / name, "mine")
+    bystanders = [write(output / folder / "notes.txt", "mine") for folder in ("metric", "experiments")]
+    arguments = ("uml", command, feature_config, "search={trace: 10, ratio: 1}", "experiments={seeds: 1, sizes: 4}")
+
+    refused = cli(*arguments)
+    assert (refused.code, ran, file.read_text()) == (2, [], "mine")
+    assert f"{file}: this file would be replaced" in refused.err
+
+    assert cli(*arguments, "--overwrite").code == cli(*arguments).code == 0
+    assert file.read_bytes() != b"mine"
+    assert [bystander.read_text() for bystander in bystanders] == ["mine", "mine"]
+
+
+def test_by_content_an_image_of_equal_name_and_size_is_noticed(cli, folder_of_images, backbone):
+    image = folder_of_images / "day/red/extra.bmp"
+    settings = {"output": "out", "examples": {"pictures": "pictures"}, "features": backbone, "validation": "seen"}
+    config = write(folder_of_images.parent / "sweep.yaml", settings | {"search": {"trace": 10, "ratio": 0.1}})
+
+    def count_features_after(seed, identify_by):
+        drawing(seed).save(image)
+        assert cli("uml", "sweep", config, f"identify_images={identify_by}").code == 0
+        return len(list((config.parent / "out/stages/features").iterdir()))
+
+    assert [count_features_after(seed, "size") for seed in (100, 101)] == [1, 1]
+    assert [count_features_after(seed, "content") for seed in (100, 100, 101)] == [2, 2, 3]
 
 
 def test_the_web_domain_only_chooses(cli, feature_config):
@@ -127,7 +220,7 @@ def test_a_collapsed_fit_is_never_selected(cli, feature_config):
     outcome = cli("uml", "sweep", feature_config, "search={c1: [0.01, 0.1]}")
 
     findings, trials = results(feature_config)
-    assert {own["status"] for own in trials if own["method"] in ("SML", "UML")} == {"collapsed"}
+    assert {row["status"] for row in trials if row["method"] in ("SML", "UML")} == {"collapsed"}
     assert list(findings["methods"]) == ["Euclidean", "LDA", "NCA"]
     assert "No fit of UML could be used" in outcome.out
 
@@ -151,13 +244,13 @@ def test_trials_that_fall_behind_stop_early_and_can_be_finished_later(cli, featu
     settings = ("search.trace=[0.01,10,100]", "search.ratio=[0.03,0.1,0.3,100]")
     cli("uml", "sweep", feature_config, *settings)
     early, count = results(feature_config)[1], len(ran)
-    stopped = [position for position, own in enumerate(early) if own["status"] == "stopped"]
+    stopped = [position for position, row in enumerate(early) if row["status"] == "stopped"]
 
     cli("uml", "sweep", feature_config, *settings, "search.early_stopping=false")
     whole = results(feature_config)[1]
     assert len(ran) - count == len(stopped) > 0
-    assert sum(int(early[at]["steps_taken"]) - int(whole[at]["steps_taken"]) for at in stopped) < 0
-    assert all(own["status"] != "stopped" for own in whole)
+    assert sum(int(early[position]["steps_taken"]) - int(whole[position]["steps_taken"]) for position in stopped) < 0
+    assert all(row["status"] != "stopped" for row in whole)
 
     cli("uml", "sweep", feature_config, *settings)
     assert results(feature_config)[1] == early
@@ -176,7 +269,7 @@ def test_images_from_folders_to_classes(cli, folder_of_images, backbone):
 
     assert "no training example of 'green', so 3 examples are left out" in swept.err
     found = rows(cli("uml", "classify", folder / "out", folder / "mine/red", folder / "mine/blue/101.png").out)
-    assert [own["class"] for own in found] == ["red", "red", "red", "blue"]
+    assert [row["class"] for row in found] == ["red", "red", "red", "blue"]
     assert found[-1]["example"] == str(folder / "mine/blue/101.png")
 
 

@@ -1,11 +1,13 @@
 """The sweep on Ray Tune, on a local Ray."""
 
 import json
+import logging
+import os
 
 import pytest
 
 from tests.support import run_unidist, write
-from tests.uml.planted import write_images
+from tests.uml.planted import write_features, write_images
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +29,17 @@ def test_images_are_embedded_and_swept_on_a_local_ray(tmp_path, backbone, open_p
         True,
         17,
     )
-    matrix = [100 * own for row in findings["bias"]["Euclidean"].values() for own in row.values()]
-    assert [float(own) for own in page.locator(".matrix").first.locator("td").all_inner_texts()] == pytest.approx(
+    matrix = [100 * cell for row in findings["bias"]["Euclidean"].values() for cell in row.values()]
+    assert [float(cell) for cell in page.locator(".matrix").first.locator("td").all_inner_texts()] == pytest.approx(
         matrix, abs=0.06
     )
+
+
+def test_tune_leaves_the_variables_and_log_levels_as_they_were(cli, tmp_path):
+    config = write_features(tmp_path)
+    before = dict(os.environ), logging.getLogger("ray.tune").level
+
+    outcome = cli("uml", "sweep", config, "search={trace: 10, ratio: 0.1}", "workers=1")
+
+    assert outcome.code == 0, outcome.err
+    assert (dict(os.environ), logging.getLogger("ray.tune").level) == before

@@ -1,7 +1,7 @@
 """Ray Tune places and runs the trials that a search asks for, and starts one again if its worker dies.
 
 Trials store their own outcomes. Tune's saved state is a pickle, which would tie a run to one version of Ray,
-and would need a second way into the object store.
+and would need a second way into the object store. The `Cluster` restores the variables and log levels set here.
 """
 
 import logging
@@ -29,6 +29,8 @@ TrialFunction = Callable[[Shared, Item], Iterator[Mapping[str, float]]]
 
 
 class Search(Protocol[Item]):
+    """Hands out tasks. `ask` returns None while it waits to be told that a running one has ended."""
+
     @property
     def finished(self) -> bool: ...
 
@@ -38,9 +40,12 @@ class Search(Protocol[Item]):
 
 
 class _Searcher(Searcher):
+    """A `Search` as Tune sees it. It suggests nothing more once a trial has failed for good."""
+
     def __init__(self, search: Search[Any]) -> None:
         super().__init__()
-        self._search, self._failed = search, False
+        self._search = search
+        self._failed = False
         self._running: dict[str, object] = {}
 
     def suggest(self, trial_id: str) -> dict[str, object] | str | None:
@@ -66,7 +71,7 @@ class _Searcher(Searcher):
 
 
 class _Watch(tune.Callback):
-    """Tune itself would wait for a machine for ever."""
+    """Ends the sweep if no machine comes in time. Tune itself would wait for ever."""
 
     def __init__(self, wait: Wait) -> None:
         self._wait = wait
@@ -88,20 +93,22 @@ def run_trials(
     wait_seconds: float,
 ) -> None:
     """Run `function(shared, task)` for each task. `shared` goes into the object store once."""
-    workers, cpus = request.count, request.each["CPU"]
-    os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(workers)})
+    os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(request.count)})
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    trainable = tune.with_resources(tune.with_parameters(_trial, function=function, shared=shared), {"cpu": cpus})
+    trainable = tune.with_parameters(_trial, function=function, shared=shared)
+    trainable = tune.with_resources(trainable, {"cpu": request.each["CPU"]})
     settings = tune.TuneConfig(
         search_alg=_Searcher(search),
         num_samples=-1,
-        max_concurrent_trials=workers,
+        max_concurrent_trials=request.count,
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
     with tempfile.TemporaryDirectory() as scratch:
-        watch, retries = _Watch(Wait(request, wait_seconds)), tune.FailureConfig(RESTARTS)
-        run = tune.RunConfig("unidist", scratch, failure_config=retries, callbacks=[watch], verbose=0)
+        watch = _Watch(Wait(request, wait_seconds))
+        run = tune.RunConfig(
+            "unidist", scratch, failure_config=tune.FailureConfig(RESTARTS), callbacks=[watch], verbose=0
+        )
         errors = tune.Tuner(trainable, tune_config=settings, run_config=run).fit().errors
     if not search.finished:
         cause = getattr(errors[0], "cause", errors[0]) if errors else "Ray Tune stopped early."

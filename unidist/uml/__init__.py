@@ -8,8 +8,6 @@ if TYPE_CHECKING:
 
 __all__ = ["UML", "CollapseWarning"]
 
-FINDINGS = "sweep.json"  # in a sweep's output
-
 
 def __getattr__(name: str) -> object:
     """scikit-learn and numba load on first use, so that reading a config stays quick."""

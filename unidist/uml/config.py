@@ -29,13 +29,20 @@ class SweepConfig(JobConfig):
     """Processes that compute features and run trials. `auto` takes every CPU, or for features every GPU."""
 
     @property
+    def fetched(self) -> Location:
+        """The folder that `unidist uml fetch` fills."""
+        return self.output / "web"
+
+    @property
     def read_by_workers(self) -> list[Location]:
-        return [own for own in (self.examples.pictures, self.web.pictures, self.features.weights) if own]
+        locations = (self.examples.pictures, self.web.pictures, self.features.weights)
+        return [location for location in locations if location is not None]
 
     @property
     def not_examples(self) -> list[Location]:
         """What may lie in the examples' folder without being an example."""
-        return [own for own in (self.output, self.web.pictures, self.web.features) if own is not None]
+        locations = (self.output, self.web.pictures, self.web.features)
+        return [location for location in locations if location is not None]
 
     @model_validator(mode="after")
     def _web_is_not_tested_on(self) -> Self:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from unidist.data.table import Floats, Indices
-from unidist.uml.cutting_planes import solve_by_cutting_planes
-from unidist.uml.factor import solve_on_factor
 from unidist.uml.neighbours import usual_cut_off
-from unidist.uml.oracle import Reals
-from unidist.uml.problem import Problem, Rankings
+from unidist.uml.solvers.cutting_planes import solve_by_cutting_planes
+from unidist.uml.solvers.factor import solve_on_factor
+from unidist.uml.solvers.oracle import Reals
+from unidist.uml.solvers.problem import MetricProblem, Rankings
 
 _NEGLIGIBLE = 1e-6
 
@@ -152,7 +152,7 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not steps or steps % every:
             yield self._adopt(problem, factor, axes, max(steps, 1))  # Finding no better point is a step too.
 
-    def _pose(self, examples: Reals, classes: Indices, domains: Indices) -> tuple[Problem, Floats]:
+    def _pose(self, examples: Reals, classes: Indices, domains: Indices) -> tuple[MetricProblem, Floats]:
         """Return the problem, and the `axes` such that its examples are the centred X @ axes.T.
 
         An optimal W lies in the span of the centred examples, so working there loses nothing.
@@ -170,9 +170,10 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rankings = Rankings(classes[order], domains[order], k, self.k_diverse or k, self.eta)
         weights = np.array([1, self.c2 / self.c1 if domains.any() else 0], float)
         trace = None if self.trace is None else self.trace * scale
-        return Problem(centred @ axes.T, rankings, weights, 1 / (self.c1 * scale), trace), axes
+        return MetricProblem(centred @ axes.T, rankings, weights, 1 / (self.c1 * scale), trace), axes
 
     def _start(self, axes: Floats) -> Floats | None:
+        """Return `init` in the problem's coordinates."""
         if self.init is None:
             return None
         factor = check_array(self.init, dtype=float, input_name="init")
@@ -180,7 +181,8 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"init must have {axes.shape[1]} columns, and must not map all examples to one point.")
         return factor @ axes.T / np.square(axes[0]).sum()
 
-    def _adopt(self, problem: Problem, factor: Reals, axes: Floats, steps: int) -> Self:
+    def _adopt(self, problem: MetricProblem, factor: Reals, axes: Floats, steps: int) -> Self:
+        """Set the fitted attributes from a solver's factor."""
         factor = factor.astype(float)
         lengths, turn = np.linalg.eigh(factor @ factor.T)
         factor = turn[:, ::-1].T @ factor
@@ -196,15 +198,15 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self
 
     def _check_parameters(self) -> None:
-        positive: dict[str, Any] = {"min_val": 0, "max_val": np.inf, "include_boundaries": "neither"}
         for name in ("c1", "eta", "trace"):
             if name != "trace" or self.trace is not None:
-                check_scalar(getattr(self, name), name, Real, **positive)
+                check_scalar(getattr(self, name), name, Real, min_val=0, max_val=np.inf, include_boundaries="neither")
         for name in ("c2", "tol"):
-            check_scalar(getattr(self, name), name, Real, **positive | {"include_boundaries": "left"})
-        for name in ("k", "k_diverse", "rank", "max_iter"):
-            if name == "max_iter" or getattr(self, name) is not None:
+            check_scalar(getattr(self, name), name, Real, min_val=0, max_val=np.inf, include_boundaries="left")
+        for name in ("k", "k_diverse", "rank"):
+            if getattr(self, name) is not None:
                 check_scalar(getattr(self, name), name, Integral, min_val=1)
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
         if np.isnan([self.c1, self.c2, self.eta, self.tol, self.trace or 0]).any():
             raise ValueError("c1, c2, eta, trace and tol must not be NaN.")
         if self.solver not in ("lbfgs", "cutting_planes"):

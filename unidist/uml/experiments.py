@@ -9,12 +9,11 @@ import msgspec
 import numpy as np
 
 from unidist.data.table import Floats
-from unidist.uml.examples import Examples, draw, split
-from unidist.uml.methods import METHODS, Method, Trial, fit_in_stages, grid
-from unidist.uml.neighbours import diversity
-from unidist.uml.preparation import Preparation
-from unidist.uml.selection import Classifier, best, choose
+from unidist.uml.examples.preparation import Preparation
+from unidist.uml.examples.table import Examples, draw, split
 from unidist.uml.settings import FeaturesConfig, SearchConfig
+from unidist.uml.sweep.methods import METHODS, Method, Trial, fit_in_stages, grid
+from unidist.uml.sweep.selection import Classifier, best, choose
 
 FORMAT = 1
 FOLDER = "experiments"
@@ -23,6 +22,8 @@ FILE = "experiments.json"
 
 @dataclass(frozen=True)
 class Material:
+    """What all folds share."""
+
     examples: Examples  # of the domains that are trained and tested on
     web: Examples | None
     web_per_class: int  # drawn anew for each seed
@@ -31,7 +32,7 @@ class Material:
     search: SearchConfig
 
 
-class Plan(msgspec.Struct, frozen=True):
+class FoldPlan(msgspec.Struct, frozen=True):
     """With `alone`, train on `domain` and test on each. Otherwise train on the others, and test on it."""
 
     domain: str
@@ -41,7 +42,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 class Measurement(msgspec.Struct, frozen=True):
-    plan: Plan
+    plan: FoldPlan
     method: Method
     selection: str  # seen, web, or oracle: validation examples of the domain that was left out
     mixed: bool  # whether the selection could mix in the Euclidean metric, as a sweep does and the paper does not
@@ -52,7 +53,7 @@ class Measurement(msgspec.Struct, frozen=True):
     training_examples: int
 
 
-class Results(msgspec.Struct):
+class ExperimentResults(msgspec.Struct):
     format: int
     measurements: list[Measurement]
 
@@ -63,67 +64,64 @@ class Fold(NamedTuple):
     tests: dict[str, Examples]
 
 
-def make_fold(material: Material, plan: Plan) -> Fold:
-    """All are prepared as the training examples dictate, and hold only classes that those have."""
+def make_fold(material: Material, plan: FoldPlan) -> Fold:
+    """Split the examples. All parts are prepared like the training examples, and hold only their classes."""
     examples = material.examples
     parts = split(examples, plan.seed, plan.size, material.held_out)
     train, val, test = map(examples.take, parts)
-
-    def seen(own: Examples) -> Examples:
-        return own.where((own.domains == plan.domain) == plan.alone)
-
-    validations = {"seen": seen(val)}
     if plan.alone:
-        tests = {str(domain): test.where(test.domains == domain) for domain in np.unique(test.domains)}
+        train = train.of_domain(plan.domain)
+        validations = {"seen": val.of_domain(plan.domain)}
+        tests = {domain: test.of_domain(domain) for domain in test.domain_names}
     else:
+        train = train.where(train.domains != plan.domain)
+        validations = {"seen": val.where(val.domains != plan.domain)}
         if material.web is not None:
             validations["web"] = draw(material.web, plan.seed, material.web_per_class)
-        validations["oracle"] = val.where(val.domains == plan.domain)
+        validations["oracle"] = val.of_domain(plan.domain)
         # Nothing is trained on this domain, so all that is not for the oracle can test.
         tests = {plan.domain: examples.take(np.setdiff1d(np.flatnonzero(examples.domains == plan.domain), parts.val))}
-
-    train = seen(train)
     preparation = Preparation.fit(train.features, material.features.normalise, material.features.dimensions)
 
     def prepared(sets: Mapping[str, Examples]) -> dict[str, Examples]:
-        known = {name: own.where(np.isin(own.classes, train.classes)) for name, own in sets.items()}
-        return {name: preparation.applied(own) for name, own in known.items() if len(own)}
+        known = {name: part.in_classes_of(train) for name, part in sets.items()}
+        return {name: preparation.applied(part) for name, part in known.items() if len(part)}
 
     return Fold(preparation.applied(train), prepared(validations), prepared(tests))
 
 
-def measure(material: Material, plan: Plan) -> list[Measurement]:
-    """Every selection chooses among the same fits, so no trial stops early."""
+def measure(material: Material, plan: FoldPlan) -> list[Measurement]:
+    """Measure each method in one fold. Every selection chooses among the same fits, so no trial stops early."""
     train, validations, tests = make_fold(material, plan)
+    search = material.search
     measurements = []
     for method in ("SML",) if plan.alone else METHODS:
-        fits = usable_fits(grid(method, material.search), train)
+        fits = usable_fits(grid(method, search), train)
         for (selection, validation), mixed in product(validations.items(), (False, True)):
-            scoring = material.search.neighbours, material.search.identity_shares if mixed else (0,)
-            found = best((choose(fit[1], train, validation, *scoring), fit) for fit in fits)
+            shares = search.identity_shares if mixed else (0,)
+            found = best(
+                (choose(factor, train, validation, search.neighbours, shares), (trial, factor))
+                for trial, factor in fits
+            )
             if found is None:
                 continue
             choice, (trial, factor) = found
             classifier = Classifier.of(factor, train, choice)
-            diverse = diversity(train.features @ classifier.factor.T, train.classes, train.domains)
+            diversity = classifier.diversity()
             parameters = trial.parameters | {"identity_share": choice.identity_share, "neighbours": choice.neighbours}
-            measurements += [
-                Measurement(
-                    plan,
-                    method,
-                    selection,
-                    mixed,
-                    name,
-                    float(classifier.hits(own).mean()),
-                    diverse,
-                    parameters,
-                    len(train),
+            for domain, test in tests.items():
+                accuracy = float(classifier.hits(test).mean())
+                measurements.append(
+                    Measurement(plan, method, selection, mixed, domain, accuracy, diversity, parameters, len(train))
                 )
-                for name, own in tests.items()
-            ]
     return measurements
 
 
 def usable_fits(trials: Sequence[Trial], train: Examples) -> list[tuple[Trial, Floats]]:
-    fits = ((trial, list(fit_in_stages(trial, train))[-1]) for trial in trials)
-    return [(trial, fit.factor) for trial, fit in fits if not fit.collapsed]
+    """Fit each trial to its end, and return those that did not collapse, with their factors."""
+    fits = []
+    for trial in trials:
+        *_, fit = fit_in_stages(trial, train)
+        if not fit.collapsed:
+            fits.append((trial, fit.factor))
+    return fits

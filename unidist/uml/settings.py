@@ -17,7 +17,7 @@ class ExamplesConfig(Settings):
     features: LocationSetting | None = None
     """An .npz or .mat file, or a folder of them."""
     pictures: LocationSetting | None = None
-    """A folder laid out as domain/class/picture."""
+    """A folder laid out as domain/class/image."""
     run: LocationSetting | None = None
     """The output of a detection run: its boxes, in the classes that two or more data sets share."""
     per_class: PositiveInt = 100
@@ -49,7 +49,7 @@ class FeaturesConfig(Settings):
 
 class WebConfig(Settings):
     pictures: LocationSetting | None = None
-    """A folder laid out as class/picture. The default is where `unidist uml fetch` puts its images."""
+    """A folder laid out as class/image. The default is where `unidist uml fetch` puts its images."""
     features: LocationSetting | None = None
     """An .npz or .mat file, in place of images."""
     domain: str | None = None
@@ -67,9 +67,14 @@ class WebConfig(Settings):
     contact: str | None = Field(default=None, pattern=r"^[ -~]+$")
     """An email or web address for the User-Agent header, as Wikimedia's policy demands. `fetch` needs it."""
 
+    @property
+    def sources(self) -> list[object]:
+        """What the config gives in place of fetched images."""
+        return [source for source in (self.pictures, self.features, self.domain) if source is not None]
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if sum(source is not None for source in (self.pictures, self.features, self.domain)) > 1:
+        if len(self.sources) > 1:
             raise ValueError("takes only one of `pictures`, `features` and `domain`")
         return self
 

@@ -1,40 +1,38 @@
 """The second paper's Table 1 and Figures 2 to 4, as images."""
 
 import io
+import math
 from collections.abc import Mapping
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from unidist.uml.experiments import Results
-from unidist.uml.methods import METHODS
+from unidist.uml.experiments import ExperimentResults
 from unidist.uml.report.summary import Summary
+from unidist.uml.sweep.methods import METHODS
 
+PLOTS = ("bias.png", "training.png", "selection.png", "methods.png")
 _PANELS_PER_ROW = 4
 
 
-def experiment_plots(results: Results) -> dict[str, bytes]:
+def experiment_plots(results: ExperimentResults) -> dict[str, bytes]:
+    """Return the content of each of `PLOTS`."""
     summary = Summary(results)
     usual = "web" if "web" in summary.selections else "seen"
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        figures = {
-            "bias.png": _bias_matrix(summary),
-            "training.png": _curves(
-                summary, "Both chosen on the unseen domain", {name: (name, "oracle") for name in ("SML", "UML")}
-            ),
-            "selection.png": _curves(
-                summary, "UML, by the examples that choose", {name: ("UML", name) for name in summary.selections}
-            ),
-            "methods.png": _curves(
-                summary, f"All chosen on {usual} examples", {name: (name, usual) for name in METHODS}
-            ),
-        }
-        return {name: _png(figure) for name, figure in figures.items()}
+        figures = [
+            _bias_matrix(summary),
+            _curves(summary, "Both chosen on the unseen domain", {name: (name, "oracle") for name in ("SML", "UML")}),
+            _curves(summary, "UML, by the examples that choose", {name: ("UML", name) for name in summary.selections}),
+            _curves(summary, f"All chosen on {usual} examples", {name: (name, usual) for name in METHODS}),
+        ]
+        return dict(zip(PLOTS, map(_png, figures), strict=True))
 
 
 def _bias_matrix(summary: Summary) -> Figure:
-    matrix, places = summary.bias_matrix(), range(len(summary.domains))
+    matrix = summary.bias_matrix()
+    places = range(len(summary.domains))
     figure = Figure(figsize=(2.5 + len(places), 1.5 + len(places)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1)
@@ -47,9 +45,13 @@ def _bias_matrix(summary: Summary) -> Figure:
 
 
 def _curves(summary: Summary, title: str, lines: Mapping[str, tuple[str, str]]) -> Figure:
-    """A panel for the mean, and one for each domain that was left out. Bands show the deviation between seeds."""
+    """Draw a panel for the mean, and one for each domain that was left out.
+
+    `lines` gives each line's method and selection, by its label. Bands show the deviation between seeds.
+    """
     panels = [None, *summary.domains]
-    columns, rows = min(len(panels), _PANELS_PER_ROW), -(-len(panels) // _PANELS_PER_ROW)
+    columns = min(len(panels), _PANELS_PER_ROW)
+    rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(3.2 * columns, 0.6 + 2.8 * rows), layout="constrained")
     for position, domain in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, position)

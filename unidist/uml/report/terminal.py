@@ -1,4 +1,4 @@
-"""The second job's results, as tables on standard output."""
+"""The metric-learning job's results, as tables on standard output."""
 
 import math
 import sys
@@ -10,40 +10,38 @@ from unidist.parsing.csv_files import csv_bytes
 from unidist.report.terminal import point_to_report, print_table
 from unidist.report.words import percent
 from unidist.storage import Location
-from unidist.uml.experiments import FOLDER, Results
-from unidist.uml.findings import Findings, Score
-from unidist.uml.methods import METHODS
+from unidist.uml.experiments import FOLDER, ExperimentResults
 from unidist.uml.report.summary import Summary
 from unidist.uml.report.words import trial_settings
+from unidist.uml.sweep.methods import METHODS
+from unidist.uml.sweep.result import SweepResult
+from unidist.uml.sweep.selection import Estimate
 
 if TYPE_CHECKING:
-    from unidist.uml.web.fetch import Sources
+    from unidist.uml.web.harvest import WebImages
 
 
-def print_findings(findings: Findings, output: Location) -> None:
-    def cell(score: Score) -> str:
-        return f"{100 * score.accuracy.value:.1f} ({100 * score.accuracy.low:.0f}-{100 * score.accuracy.high:.0f})"
-
-    tests = list(findings.methods[findings.winner].test)
-    header = ["method", "chosen", f"validation\n{findings.validation}", *(f"test\n{name}" for name in tests)]
-    rows = (
-        [
-            method,
-            trial_settings(own.parameters, own.identity_share, own.neighbours),
-            percent(own.validation.accuracy.value),
-            *map(cell, own.test.values()),
-        ]
-        for method, own in findings.methods.items()
-    )
+def print_sweep(result: SweepResult, output: Location) -> None:
+    tests = result.methods[result.winner].test
+    header = ["method", "chosen", f"validation\n{result.validation}", *(f"test\n{name}" for name in tests)]
+    rows = []
+    for method, standing in result.methods.items():
+        settings = trial_settings(standing.parameters, standing.identity_share, standing.neighbours)
+        tested = [_with_interval(score.accuracy) for score in standing.test.values()]
+        rows.append([method, settings, percent(standing.validation.accuracy.value), *tested])
     print_table(header, rows, text_columns=2)
-    counts = ", ".join(f"{count} {status}" for status, count in findings.trials.items())
+    counts = ", ".join(f"{count} {status}" for status, count in result.trials.items())
     print("Accuracy in %. Validation is the best of many tries, and so too high; tests come with 95% intervals.")
     print(f"Trials: {counts}.")
-    print(f"{findings.verdict}\nThe {findings.winner} metric and the trials are in {output}")
+    print(f"{result.verdict}\nThe {result.winner} metric and the trials are in {output}")
     point_to_report(output)
 
 
-def print_experiments(results: Results, output: Location) -> None:
+def _with_interval(accuracy: Estimate) -> str:
+    return f"{100 * accuracy.value:.1f} ({100 * accuracy.low:.0f}-{100 * accuracy.high:.0f})"
+
+
+def print_experiments(results: ExperimentResults, output: Location) -> None:
     summary = Summary(results)
     print("SML's accuracy in %, trained on one domain and tested on each:")
     matrix = zip(summary.domains, summary.bias_matrix(), strict=True)
@@ -54,7 +52,8 @@ def print_experiments(results: Results, output: Location) -> None:
         return ["-" if math.isnan(mean) else f"{percent(mean)} ± {percent(spread)}" for mean, spread in averages]
 
     print("Accuracy in % on a domain that was left out, with the deviation between seeds:")
-    rows, mixed = [], Summary(results, mixed=True)
+    mixed = Summary(results, mixed=True)
+    rows = []
     for selection in summary.selections:
         rows += [[selection, str(size or "all"), *cells(summary, selection, size)] for size in (*summary.sizes, None)]
         rows.append([selection, "all, mixed", *cells(mixed, selection, None)])
@@ -63,19 +62,17 @@ def print_experiments(results: Results, output: Location) -> None:
     print(f"The measurements and the plots are in {output / FOLDER}")
 
 
-def print_harvest(sources: "Sources", folder: Location) -> None:
-    harvests = sources.classes
-    reasons = sorted({reason for own in harvests.values() for reason in own.skipped})
-    rows = (
-        [name, own.query, *map(str, [own.results, len(own.pictures), *(own.skipped.get(key, 0) for key in reasons)])]
-        for name, own in harvests.items()
-    )
+def print_harvest(images: "WebImages", folder: Location) -> None:
+    reasons = sorted({reason for harvest in images.classes.values() for reason in harvest.skipped})
+    rows = []
+    for name, harvest in images.classes.items():
+        counts = [harvest.results, len(harvest.images), *(harvest.skipped.get(reason, 0) for reason in reasons)]
+        rows.append([name, harvest.query, *map(str, counts)])
     print_table(["class", "query", "results", "kept", *reasons], rows, text_columns=2)
     print(f"The images, with their addresses and licences, are in {folder}")
 
 
-def print_classes(rows: Iterable[tuple[str, str, float]]) -> None:
-    table = csv_bytes(
-        ["example", "class", "votes"], ((name, label, f"{share:.3g}") for name, label, share in rows)
-    ).decode()
+def print_classes(classified: Iterable[tuple[str, str, float]]) -> None:
+    rows = [(example, name, f"{share:.3g}") for example, name, share in classified]
+    table = csv_bytes(["example", "class", "votes"], rows).decode()
     print(printable(table) if sys.stdout.isatty() else table, end="")

@@ -1,1 +1,1 @@
-"""The second job: features and web images, a sweep, and its best metric."""
+"""The steps of the metric-learning job: fetching, features, the sweep, the experiments and classifying."""

@@ -6,14 +6,13 @@ from unidist.console import track
 from unidist.data.images.decoding import IMAGE_SUFFIXES
 from unidist.errors import InputError
 from unidist.parallel import in_batches
-from unidist.pipeline.packages import require_packages
 from unidist.storage import Location
-from unidist.uml.crops import Crop, list_images
-from unidist.uml.embedding import IMAGES_PER_BATCH, embed
-from unidist.uml.examples import Examples
-from unidist.uml.feature_files import SUFFIXES, read_features, require_width
-from unidist.uml.saved import Metric, load_metric
-from unidist.uml.stages.images import as_examples
+from unidist.uml.examples.crops import Crop, list_images
+from unidist.uml.examples.embedding import IMAGES_PER_BATCH, Backbone, embed
+from unidist.uml.examples.feature_files import SUFFIXES, read_features, require_width
+from unidist.uml.examples.table import Examples
+from unidist.uml.stages.images import as_examples, require_torch
+from unidist.uml.sweep.metric import Metric, load_metric
 
 
 def classify(source: Location, inputs: Sequence[Location]) -> Iterator[tuple[str, str, float]]:
@@ -29,24 +28,29 @@ def classify(source: Location, inputs: Sequence[Location]) -> Iterator[tuple[str
 
 
 def _examples(given: Location, metric: Metric) -> Examples:
+    """Read the features in a file or folder, or compute those of its images. If it has both, the metric decides."""
     is_folder = given.is_folder()
     if not is_folder and not given.is_file():
         raise InputError(f"{given}: there is no such file or folder. Check the path.")
     suffixes = {(given / name).suffix for name in given.files()} if is_folder else {given.suffix}
-    if suffixes.isdisjoint(IMAGE_SUFFIXES) or (metric.backbone is None and not suffixes.isdisjoint(SUFFIXES)):
-        if suffixes.isdisjoint(SUFFIXES):
-            raise InputError(
-                f"{given}: found neither images nor features. Give {', '.join(IMAGE_SUFFIXES + SUFFIXES)}."
-            )
+    has_images = not suffixes.isdisjoint(IMAGE_SUFFIXES)
+    if has_images and metric.backbone is not None:
+        crops = list_images(given) if is_folder else [Crop(given, given.name, 0)]
+        return _embed_here(crops, metric.backbone, f"Classifying {given}")
+    if not suffixes.isdisjoint(SUFFIXES):
         return read_features(given, labelled=False)
-    if metric.backbone is None:
+    if has_images:
         raise InputError(f"{given}: this metric was learned on features from files, so it takes only such features.")
-    require_packages(("torch", "timm"), "Features in .npz or .mat files need neither torch nor timm.")
+    raise InputError(f"{given}: found neither images nor features. Give {', '.join(IMAGE_SUFFIXES + SUFFIXES)}.")
+
+
+def _embed_here(crops: Sequence[Crop], backbone: Backbone, title: str) -> Examples:
+    require_torch()
     import torch
 
-    crops = list_images(given) if is_folder else [Crop(given, given.name, 0)]
-    backbone, shards = metric.backbone.on(torch.cuda.is_available()), []
-    with track(f"Classifying {given}", len(crops)) as tracker:
+    backbone = backbone.on(torch.cuda.is_available())
+    shards = []
+    with track(title, len(crops)) as tracker:
         for batch in in_batches(crops, IMAGES_PER_BATCH):
             shards.append(embed(backbone, batch))
             tracker.advance(len(batch))

@@ -1,78 +1,81 @@
 """A sweep's examples and web images as features, from whichever source the config names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from unidist.console import log
-from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError, suggest
+from unidist.pipeline.workspace import Workspace
 from unidist.storage import Location
 from unidist.uml.config import SweepConfig
-from unidist.uml.crops import list_images
-from unidist.uml.embedding import Backbone
-from unidist.uml.examples import Examples, Texts, first_occurrences
-from unidist.uml.feature_files import read_features, require_width
+from unidist.uml.examples.crops import list_images
+from unidist.uml.examples.embedding import Backbone
+from unidist.uml.examples.feature_files import read_features, require_width
+from unidist.uml.examples.table import Examples, Texts, first_occurrences
 from unidist.uml.stages.images import choose_backbone, embed_crops, example_crops
 
-FETCHED = "web"
 
-
-@dataclass(frozen=True)
-class Sources:
+class Gathered(NamedTuple):
     examples: Examples  # without a domain that stands in for the web
     web: Examples | None
-    backbone: Backbone | None
+    backbone: Backbone | None  # None if the features came from files
 
 
-def gather(config: SweepConfig, cluster: Cluster, *, needs_web: bool) -> Sources:
-    """Faults that need no features are found before any are computed."""
+def gather(workspace: Workspace, config: SweepConfig, *, needs_web: bool) -> Gathered:
+    """Read or compute all features. Faults that show without features are found before any are computed."""
     web_folder = _web_folder(config) if needs_web else None
     web_crops = list_images(web_folder, ("class",)) if web_folder else None
     web = read_features(config.web.features) if needs_web and config.web.features else None
     if config.examples.features is not None:
-        backbone, examples = None, read_features(config.examples.features, apart=config.not_examples)
-        _check_domains(config, examples.domains)
+        backbone = None
+        examples = read_features(config.examples.features, apart=config.not_examples)
+        _check_domains(config, examples.domain_names)
     else:
-        crops, backbone = example_crops(config, cluster), choose_backbone(config)
-        _check_domains(config, np.array([crop.domain for crop in crops]))
-        require_learnable(
-            np.array([crop.label for crop in crops]), f"{config.examples.pictures or config.examples.run}"
-        )
-        examples = embed_crops(crops, "the examples", backbone, config, cluster)
+        crops = example_crops(workspace, config)
+        backbone = choose_backbone(config)
+        _check_domains(config, sorted({crop.domain for crop in crops}))
+        source = config.examples.pictures or config.examples.run
+        require_learnable(np.array([crop.label for crop in crops]), str(source))
+        by_content = config.identify_images == "content"
+        examples = embed_crops(workspace, crops, "the examples", backbone, by_content=by_content)
         if web_crops:
-            web = embed_crops(web_crops, "the web images", backbone, config, cluster)
+            web = embed_crops(workspace, web_crops, "the web images", backbone, by_content=by_content)
 
     if web is not None:
         require_width(web, examples.features.shape[1], config.web.features, "the examples")
     elif config.web.domain is not None:
-        standing_in = examples.domains == config.web.domain
-        examples, web = examples.where(~standing_in), examples.where(standing_in)
-    return Sources(*_without_repeats(examples, web if needs_web else None, config.unseen), backbone)
+        web = examples.of_domain(config.web.domain) if needs_web else None
+        examples = examples.where(examples.domains != config.web.domain)
+    return Gathered(*_without_repeats(examples, web, config.unseen), backbone)
 
 
 def _without_repeats(
     examples: Examples, web: Examples | None, unseen: Sequence[str]
 ) -> tuple[Examples, Examples | None]:
-    """A repeat could land on both sides of a split. Examples that only test give way, and so change nothing."""
+    """Drop exact repeats, which could land on both sides of a split.
+
+    Of two equal examples, one that only tests gives way, so that test examples change nothing that is chosen.
+    """
     everything = examples if web is None else Examples.concatenate([examples, web])
     only_tests = np.isin(everything.domains, unseen) & (np.arange(len(everything)) < len(examples))
-    order, first = np.argsort(only_tests, kind="stable"), np.empty(len(everything), bool)
-    first[order] = first_occurrences(everything.features[order])
-    if not first.all():
-        log.warning("%d examples repeat another one exactly, and are left out.", (~first).sum())
-    own, others = np.split(first, [len(examples)])
-    return examples.where(own), None if web is None else web.where(others)
+    order = np.argsort(only_tests, kind="stable")
+    kept = np.empty(len(everything), bool)
+    kept[order] = first_occurrences(everything.features[order])
+    if not kept.all():
+        log.warning("%d examples repeat another one exactly, and are left out.", (~kept).sum())
+    kept_examples, kept_web = np.split(kept, [len(examples)])
+    return examples.where(kept_examples), None if web is None else web.where(kept_web)
 
 
 def has_web(config: SweepConfig) -> bool:
-    web = config.web
-    fetched = config.examples.features is None and (config.output / FETCHED).is_folder()
-    return fetched or any(source is not None for source in (web.pictures, web.features, web.domain))
+    """Tell whether the config names web images, or some have been fetched that the sweep can use."""
+    return bool(config.web.sources) or (config.examples.features is None and config.fetched.is_folder())
 
 
 def _web_folder(config: SweepConfig) -> Location | None:
+    """Return the folder of web images, or None if features or a domain stand in for them."""
     if config.web.features is not None or config.web.domain is not None:
         return None
     if config.examples.features is not None:
@@ -82,24 +85,26 @@ def _web_folder(config: SweepConfig) -> Location | None:
         )
     if not has_web(config):
         raise InputError(
-            f"{config.output / FETCHED}: there are no web images yet. Run `unidist uml fetch` with this config, "
+            f"{config.fetched}: there are no web images yet. Run `unidist uml fetch` with this config, "
             "give `web.pictures`, or set `validation: seen`."
         )
-    return config.web.pictures or config.output / FETCHED
+    return config.web.pictures or config.fetched
 
 
-def _check_domains(config: SweepConfig, domains: Texts) -> None:
-    known = np.unique(domains).tolist()
-    named = [("unseen", name) for name in config.unseen]
-    for key, name in named + ([] if config.web.domain is None else [("web.domain", config.web.domain)]):
-        if name not in known:
-            advice = suggest(name, known) or f" The domains are {', '.join(known)}."
-            raise InputError(f"{key}: the examples have no domain '{name}'.{advice}")
-    if not set(known) - {*config.unseen, config.web.domain}:
+def _check_domains(config: SweepConfig, domains: Sequence[str]) -> None:
+    named = dict.fromkeys(config.unseen, "unseen")
+    if config.web.domain is not None:
+        named[config.web.domain] = "web.domain"
+    for name, setting in named.items():
+        if name not in domains:
+            advice = suggest(name, domains) or f" The domains are {', '.join(domains)}."
+            raise InputError(f"{setting}: the examples have no domain '{name}'.{advice}")
+    if named.keys() >= set(domains):
         raise InputError("unseen, web.domain: no domain is left to train on. Name fewer.")
 
 
 def require_learnable(classes: Texts, title: str) -> None:
+    """Refuse examples from which no metric can be learned."""
     names, counts = np.unique(classes, return_counts=True)
     if len(names) < 2:
         raise InputError(f"examples: '{names[0]}' is the only class in {title}, and a metric needs two to tell apart.")
@@ -108,7 +113,7 @@ def require_learnable(classes: Texts, title: str) -> None:
 
 
 def in_known_classes(examples: Examples, train: Examples, title: str) -> Examples:
-    """No metric can get a class right that has no training example."""
+    """Leave out the classes that have no training example: no metric can get those right."""
     if not len(examples):
         raise InputError(f"{title}: all its examples repeat others. Give different ones.")
     known = np.isin(examples.classes, train.classes)

@@ -1,81 +1,87 @@
 """The paper's experiments, a fold at a time on Ray actors."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
 from unidist.console import log, track
-from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError
 from unidist.parsing.json_files import json_bytes
-from unidist.pipeline.job import sweeping
-from unidist.state.stage import Stage, publish
+from unidist.pipeline.workspace import Workspace
 from unidist.uml.config import SweepConfig
-from unidist.uml.experiments import FILE, FOLDER, FORMAT, Material, Measurement, Plan, Results, measure
-from unidist.uml.methods import METHODS, grid
-from unidist.uml.report.plots import experiment_plots
+from unidist.uml.experiments import FILE, FOLDER, FORMAT, ExperimentResults, FoldPlan, Material, Measurement, measure
+from unidist.uml.report.plots import PLOTS, experiment_plots
+from unidist.uml.settings import ExperimentsConfig
 from unidist.uml.stages.examples import gather, has_web, in_known_classes, require_learnable
+from unidist.uml.stages.job import sweeping
+from unidist.uml.sweep.methods import METHODS, grid
 
 
-def run_experiments(config: SweepConfig) -> Results:
-    with sweeping(config, "uml experiments") as cluster:
-        material = gather_material(config, cluster)
+def run_experiments(config: SweepConfig, *, overwrite: bool = False) -> ExperimentResults:
+    """Measure every fold, and publish the measurements and their plots."""
+    names = [f"{FOLDER}/{name}" for name in (*PLOTS, FILE)]
+    with sweeping(config, "uml experiments", names, overwrite=overwrite) as workspace:
+        material = gather_material(workspace, config)
         if config.search.method != "grid":
             log.warning("The experiments try the whole grid, whatever `search.method` says.")
-        inputs = {
-            "examples": [material.examples.digest(), material.web and material.web.digest()],
-            "splits": [material.web_per_class, material.held_out],
-            "preparation": [config.features.normalise, config.features.dimensions],
-            "search": [
-                config.search.neighbours,
-                config.search.identity_shares,
-                [grid(method, config.search) for method in METHODS],
-            ],
-        }
-        stages = {
-            plan: Stage(config.output, "fold", version=1, plan=plan, **inputs) for plan in _plans(material, config)
-        }
-        missing = [plan for plan, stage in stages.items() if not stage.done]
-        if missing:
-            mapper = cluster.actors(min(cluster.workers(config.workers, gpu=False), len(missing)))
-            with track("Running experiments", len(missing)) as tracker:
-                for plan, measurements in zip(missing, mapper(measure, material, missing), strict=True):
-                    stages[plan].finish({"measurements.json": json_bytes(measurements)})
-                    tracker.advance()
-
-        folds = (
-            msgspec.json.decode(stage.read("measurements.json"), type=list[Measurement]) for stage in stages.values()
-        )
-        results = Results(FORMAT, [measurement for fold in folds for measurement in fold])
-        publish(config.output / FOLDER / FILE, json_bytes(results))
-        for name, data in experiment_plots(results).items():
-            publish(config.output / FOLDER / name, data)
+        plans = _plans(material.examples.domain_names, config.experiments, config.seed)
+        results = ExperimentResults(FORMAT, _measure_folds(workspace, material, plans))
+        files = experiment_plots(results) | {FILE: json_bytes(results)}
+        workspace.publish({f"{FOLDER}/{name}": data for name, data in files.items()})
     return results
 
 
-def gather_material(config: SweepConfig, cluster: Cluster) -> Material:
-    if not has_web(config):
+def gather_material(workspace: Workspace, config: SweepConfig) -> Material:
+    """Gather the examples, and refuse them unless every domain can be both trained on and left out."""
+    needs_web = has_web(config)
+    if not needs_web:
         log.warning("There are no web images, so selection on them is left out.")
-    sources = gather(config, cluster, needs_web=has_web(config))
-    examples, web = sources.examples, sources.web
-    domains = np.unique(examples.domains).tolist()
+    examples, web, _ = gather(workspace, config, needs_web=needs_web)
+    domains = examples.domain_names
     if len(domains) < 2:
         raise InputError(f"examples: there is one domain, {domains[0]}, and leaving one out needs two or more.")
     for domain in domains:
-        own = examples.where(examples.domains == domain)
-        require_learnable(own.classes, domain)
-        in_known_classes(own, examples.where(examples.domains != domain), f"{domain}, when it is left out")
-        if np.unique(own.classes, return_counts=True)[1].max() < 4:
+        left_out = examples.of_domain(domain)
+        require_learnable(left_out.classes, domain)
+        in_known_classes(left_out, examples.where(examples.domains != domain), f"{domain}, when it is left out")
+        if np.unique(left_out.classes, return_counts=True)[1].max() < 4:
             raise InputError(f"examples: no class of {domain} has four examples, so none can be held out. Add some.")
-    web = None if web is None else in_known_classes(web, examples, "web")
-    per_class = config.web.keep if config.web.domain is not None or web is None else len(web)
-    return Material(examples, web, per_class, config.examples.held_out, config.features, config.search)
+    web_per_class = config.web.keep
+    if web is not None:
+        web = in_known_classes(web, examples, "web")
+        if config.web.domain is None:  # Real web images are all used.
+            web_per_class = len(web)
+    return Material(examples, web, web_per_class, config.examples.held_out, config.features, config.search)
 
 
-def _plans(material: Material, config: SweepConfig) -> list[Plan]:
-    settings = config.experiments
-    return [
-        Plan(domain, alone, size, config.seed + repeat)
-        for repeat in range(settings.seeds)
-        for alone, size in [(True, settings.matrix_size), *((False, size) for size in settings.sizes)]
-        for domain in np.unique(material.examples.domains).tolist()
-    ]
+def _plans(domains: Sequence[str], config: ExperimentsConfig, first_seed: int) -> list[FoldPlan]:
+    plans = []
+    for seed in range(first_seed, first_seed + config.seeds):
+        plans += [FoldPlan(domain, True, config.matrix_size, seed) for domain in domains]
+        plans += [FoldPlan(domain, False, size, seed) for size in config.sizes for domain in domains]
+    return plans
+
+
+def _measure_folds(workspace: Workspace, material: Material, plans: Sequence[FoldPlan]) -> list[Measurement]:
+    """Each fold is a stage."""
+    search = material.search
+    inputs = {
+        "examples": [material.examples.digest(), material.web and material.web.digest()],
+        "splits": [material.web_per_class, material.held_out],
+        "preparation": [material.features.normalise, material.features.dimensions],
+        "search": [search.neighbours, search.identity_shares, [grid(method, search) for method in METHODS]],
+    }
+    stages = {plan: workspace.stage("fold", version=1, plan=plan, **inputs) for plan in plans}
+    if missing := [plan for plan, stage in stages.items() if not stage.done]:
+        workers = workspace.cluster.workers(workspace.workers, gpu=False)
+        mapper = workspace.cluster.actors(min(workers, len(missing)))
+        with track("Running experiments", len(missing)) as tracker:
+            for plan, fold in zip(missing, mapper(measure, material, missing), strict=True):
+                stages[plan].finish({"measurements.json": json_bytes(fold)})
+                tracker.advance()
+
+    measurements = []
+    for stage in stages.values():
+        measurements += msgspec.json.decode(stage.read("measurements.json"), type=list[Measurement])
+    return measurements

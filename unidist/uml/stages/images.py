@@ -5,53 +5,54 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unidist.config import FILE as CONFIG_FILE
 from unidist.config import load_config
 from unidist.data.table import Arrays
-from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError
-from unidist.labelspace import space as space_file
 from unidist.labelspace.align import bind
-from unidist.labelspace.space import read_label_space
-from unidist.parallel import in_batches
+from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.parallel import in_batches, map_in_batches, map_in_threads
 from unidist.pipeline.packages import require_packages
-from unidist.pipeline.run import Run
-from unidist.pipeline.shards import numbered, read_shards, write_shards
-from unidist.state.stage import Stage, checksum, fingerprint
+from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.workspace import Workspace
+from unidist.state.stage import checksum, fingerprint
 from unidist.storage import Location
 from unidist.uml.config import SweepConfig
-from unidist.uml.crops import Crop, draw_boxes, list_images
-from unidist.uml.embedding import IMAGES_PER_BATCH, Backbone, embed, full_name
-from unidist.uml.examples import Examples
+from unidist.uml.examples.crops import Crop, draw_boxes, list_images
+from unidist.uml.examples.embedding import IMAGES_PER_BATCH, Backbone, embed, full_name
+from unidist.uml.examples.table import Examples
 
 
-def example_crops(config: SweepConfig, cluster: Cluster) -> list[Crop]:
+def example_crops(workspace: Workspace, config: SweepConfig) -> list[Crop]:
+    """List the images, or the boxes, that the config's examples are."""
     source = config.examples
-    if source.run is None:
-        assert source.pictures is not None
-        return list_images(source.pictures, ("domain", "class"), config.not_examples)
-    return _boxes_of_run(source.run, config, cluster)
+    if source.run is not None:
+        return _boxes_of_run(workspace, source.run, config)
+    assert source.pictures is not None
+    return list_images(source.pictures, ("domain", "class"), config.not_examples)
 
 
-def _boxes_of_run(folder: Location, config: SweepConfig, cluster: Cluster) -> list[Crop]:
-    """The run is only read. Its test splits stay out, since the sweep's own splits are drawn from all it gets."""
-    if not (folder / CONFIG_FILE).is_file() or not (folder / space_file.FILE).is_file():
-        raise InputError(f"{folder}: this is not the output of `unidist run` or `unidist unify`. Check examples.run.")
-    run = Run(load_config(folder / CONFIG_FILE).model_copy(update={"output": config.output, "unseen": {}}), cluster)
-    run.require_images()
-    space = bind(read_label_space(folder / space_file.FILE), run.labels, folder / space_file.FILE)
-    uses = Counter(space.class_ids(run.labels))
-    names = Counter(unified.name for unified in space.classes)
-    shared = {
-        index: own.name if names[own.name] == 1 else f"{own.name}#{index}"
-        for index, own in enumerate(space.classes)
-        if uses[index] > 1
-    }
+def _boxes_of_run(workspace: Workspace, run: Location, config: SweepConfig) -> list[Crop]:
+    """Draw boxes of the classes that a run's data sets share. The run is only read.
+
+    Its test splits stay out, since the sweep draws its own splits from all that it gets.
+    """
+    if not (run / RESOLVED_CONFIG).is_file() or not (run / LABEL_SPACE).is_file():
+        raise InputError(f"{run}: this is not the output of `unidist run` or `unidist unify`. Check examples.run.")
+    changes = {"unseen": {}, "identify_images": config.identify_images}
+    data = load_data(workspace, load_config(run / RESOLVED_CONFIG).model_copy(update=changes))
+    data.require_images()
+    space = bind(read_label_space(run / LABEL_SPACE), data.labels, run / LABEL_SPACE)
+    shared = _shared_classes(space, Counter(space.class_ids(data.labels)))
     if len(shared) < 2:
-        raise InputError(f"{folder}: its data sets share {len(shared)} classes, and a metric needs two to tell apart.")
-    most, crops = config.examples.per_class + 2 * config.examples.held_out, []
-    for dataset in run.datasets:
-        classes = {label: shared[own] for label, own in enumerate(space.class_ids(dataset.labels)) if own in shared}
+        raise InputError(f"{run}: its data sets share {len(shared)} classes, and a metric needs two to tell apart.")
+
+    most = config.examples.per_class + 2 * config.examples.held_out
+    crops = []
+    for dataset in data.datasets:
+        class_ids = space.class_ids(dataset.labels)
+        classes = {label: shared[class_id] for label, class_id in enumerate(class_ids) if class_id in shared}
         drawn: list[Crop] = []
         for split in ("train", "val"):
             if split in dataset.splits:
@@ -62,40 +63,53 @@ def _boxes_of_run(folder: Location, config: SweepConfig, cluster: Cluster) -> li
     return crops
 
 
-def choose_backbone(config: SweepConfig) -> Backbone:
+def _shared_classes(space: LabelSpace, label_counts: Counter[int]) -> dict[int, str]:
+    """Return a distinct name for each class that has two or more labels, by its id."""
+    names = [unified.name for unified in space.classes]
+    uses = Counter(names)
+    return {
+        class_id: name if uses[name] == 1 else f"{name}#{class_id}"
+        for class_id, name in enumerate(names)
+        if label_counts[class_id] > 1
+    }
+
+
+def require_torch() -> None:
     require_packages(("torch", "timm"), "Features in .npz or .mat files need neither torch nor timm.")
-    return Backbone(
-        full_name(config.features.backbone),
-        config.features.weights,
-        config.features.image_size,
-        config.examples.run is not None,
-    )
+
+
+def choose_backbone(config: SweepConfig) -> Backbone:
+    require_torch()
+    features = config.features
+    are_boxes = config.examples.run is not None
+    return Backbone(full_name(features.backbone), features.weights, features.image_size, squeeze=are_boxes)
 
 
 def embed_crops(
-    crops: Sequence[Crop], title: str, backbone: Backbone, config: SweepConfig, cluster: Cluster
+    workspace: Workspace, crops: Sequence[Crop], title: str, backbone: Backbone, *, by_content: bool
 ) -> Examples:
-    stage = Stage(
-        config.output,
-        "features",
-        version=1,
-        backbone=[
-            backbone.name,
-            backbone.weights and checksum(backbone.weights.read()),
-            backbone.image_size,
-            backbone.squeeze,
-        ],
-        crops=fingerprint([(crop.name, crop.bytes, crop.corners) for crop in crops]),
-    )
+    """Compute the crops' features. An image is known by its name and size, and `by_content` by its checksum too."""
+    weights = backbone.weights and checksum(backbone.weights.read())
+    inputs: dict[str, object] = {
+        "backbone": [backbone.name, weights, backbone.image_size, backbone.squeeze],
+        "crops": fingerprint([(crop.name, crop.bytes, crop.corners) for crop in crops]),
+    }
+    if by_content:
+        inputs["content"] = fingerprint(map_in_batches(map_in_threads, _checksums, None, crops, f"Reading {title}"))
+    stage = workspace.stage("features", version=1, **inputs)
     if not stage.done:
-        gpu = cluster.uses_gpus(config.features.gpu)
-        mapper = cluster.actors(cluster.workers(config.workers, gpu=gpu), gpu=gpu)
+        mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)
         shards = numbered(in_batches(crops, IMAGES_PER_BATCH))
-        write_shards(stage, shards, mapper, embed, backbone.on(gpu), f"Computing the features of {title}")
+        write_shards(stage, shards, mapper, embed, backbone.on(workspace.on_gpu), f"Computing the features of {title}")
     return as_examples(crops, read_shards(stage))
 
 
+def _checksums(_: None, crops: Sequence[Crop]) -> list[str]:
+    return [checksum(crop.file.read()) for crop in crops]
+
+
 def as_examples(crops: Sequence[Crop], shards: Sequence[Arrays]) -> Examples:
+    """Join what `embed` gave for each batch of the crops. Those that could not be decoded are left out."""
     decoded = np.concatenate([shard["decoded"] for shard in shards])
     if not decoded.any():
         raise InputError(f"{crops[0].file}: neither this nor any other of these images can be decoded.")

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
 import certifi
+import tenacity
 import urllib3
 from urllib3.util import Url, parse_url
 
@@ -27,12 +28,13 @@ LONGEST_WAIT = 120  # seconds. A server that asks for more is left alone until t
 _SECONDS_FOR_A_REPLY = 60
 _REDIRECTS = 5
 _TRIES = 3
+_BACK_OFF = tenacity.wait_exponential(multiplier=5)  # 5, 10 and 20 seconds
 _PORTS = {"http": 80, "https": 443}
 _IPV4_INSIDE = [ipaddress.ip_network(prefix) for prefix in ("::ffff:0:0/96", "64:ff9b::/96")]
 
 
 class NoReplyError(Exception):
-    """Only `unreachable` may turn out otherwise on another day."""
+    """A request gave nothing of use. Of the reasons, only `unreachable` may turn out otherwise on another day."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
@@ -78,25 +80,39 @@ class Client:
         raise NoReplyError("dead-link", "it redirects too often")
 
     def _ask_patiently(self, url: Url, pause: float) -> _Reply:
-        server = _server(url)
-        for attempt in range(_TRIES):
-            wait = self._free_at.get(server, 0) - time.monotonic()
-            if wait > LONGEST_WAIT:
-                raise NoReplyError("unreachable", f"{url.host} asks us to wait for {wait / 60:.0f} minutes")
-            if wait > 10:
-                log.info("%s asks us to wait for %.0f seconds.", url.host, wait)
-            time.sleep(max(wait, 0))
-            self._free_at[server] = time.monotonic() + pause
-            reply = self._ask(url)
-            # MediaWiki says that it lags with a status of 200.
-            if reply.status not in (408, 429) and reply.status < 500 and "X-Database-Lag" not in reply.headers:
-                return reply
-            self._free_at[server] = time.monotonic() + max(_retry_after(reply), 5 * 2**attempt)
-        raise NoReplyError("unreachable", f"{url.host} is busy (status {reply.status})")
+        """Ask again while the server is busy.
+
+        The wait belongs to the server and not to the request: it also holds for the next address there.
+        """
+
+        def back_off(state: tenacity.RetryCallState) -> None:
+            assert state.outcome is not None
+            seconds = max(_retry_after(state.outcome.result()), _BACK_OFF(state))
+            self._free_at[_server(url)] = time.monotonic() + seconds
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_result(_is_busy), stop=tenacity.stop_after_attempt(_TRIES), after=back_off
+        )
+        try:
+            return retrying(self._ask_in_turn, url, pause)
+        except tenacity.RetryError as error:
+            status = error.last_attempt.result().status
+            raise NoReplyError("unreachable", f"{url.host} is busy (status {status})") from None
+
+    def _ask_in_turn(self, url: Url, pause: float) -> _Reply:
+        wait = self._free_at.get(_server(url), 0) - time.monotonic()
+        if wait > LONGEST_WAIT:
+            raise NoReplyError("unreachable", f"{url.host} asks us to wait for {wait / 60:.0f} minutes")
+        if wait > 10:
+            log.info("%s asks us to wait for %.0f seconds.", url.host, wait)
+        time.sleep(max(wait, 0))
+        self._free_at[_server(url)] = time.monotonic() + pause
+        return self._ask(url)
 
     def _ask(self, url: Url) -> _Reply:
-        """Connects to the very address that was checked, since a second look-up might give another."""
-        host, failure = str(url.host).strip("[]"), None
+        """Make one request. Connect to the very address that was checked, since a second look-up might give another."""
+        host = str(url.host).strip("[]")
+        failure = None
         names = {"server_hostname": host, "assert_hostname": host} if url.scheme == "https" else {}
         headers = self._headers | {"Host": str(url.netloc)}
         for address in self._addresses(url, host):
@@ -139,8 +155,9 @@ def _server(url: Url) -> str:
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> bytes:
-    """The limits hold whatever the headers claim, and after decompression."""
-    body, deadline = bytearray(), time.monotonic() + _SECONDS_FOR_A_REPLY
+    """Read a body within the limits of size and time, whatever the headers claim, and after decompression."""
+    body = bytearray()
+    deadline = time.monotonic() + _SECONDS_FOR_A_REPLY
     try:
         while (response.length_remaining or 0) + len(body) <= MOST_BYTES:
             if not (chunk := response.read1(1 << 16)):
@@ -154,8 +171,13 @@ def _read(response: urllib3.BaseHTTPResponse) -> bytes:
         response.release_conn()
 
 
+def _is_busy(reply: _Reply) -> bool:
+    # MediaWiki says that it lags with a status of 200.
+    return reply.status in (408, 429) or reply.status >= 500 or "X-Database-Lag" in reply.headers
+
+
 def _retry_after(reply: _Reply) -> float:
-    """In seconds. The header holds those, or a date."""
+    """Return the seconds that the server asks for. The header holds those, or a date."""
     value = reply.headers.get("Retry-After", "")
     with suppress(ValueError, OverflowError):
         return float(value) if value.isdigit() else email.utils.parsedate_to_datetime(value).timestamp() - time.time()

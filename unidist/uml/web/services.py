@@ -46,7 +46,7 @@ def search(client: Client, service: Service, endpoint: str, query: str, most: in
 
 
 class _RefusalError(Exception):
-    pass
+    """The service answered with an error in place of results."""
 
 
 _Ask = Callable[[Mapping[str, object], type[Any], float], Any]
@@ -67,7 +67,7 @@ class _OpenversePage(msgspec.Struct):
 
 
 def _search_openverse(ask: _Ask, query: str) -> Iterator[Hit]:
-    """Without a key: 20 results a page, 12 pages deep, and 20 requests a minute."""
+    """Page through the results. Without a key, Openverse allows 12 pages of 20, and 20 requests a minute."""
     for number in count(1):
         page: _OpenversePage = ask({"q": query, "page": number, "page_size": 20}, _OpenversePage, 3)
         for image in page.results:
@@ -85,7 +85,7 @@ class _CommonsImage(msgspec.Struct):
     extmetadata: dict[str, dict[str, Any]] | list[Any] = []  # PHP writes an empty mapping as a list.
 
     def text(self, field: str) -> str:
-        """The fields hold HTML."""
+        """Return a metadata field without its HTML."""
         value = self.extmetadata.get(field, {}).get("value", "") if isinstance(self.extmetadata, dict) else ""
         return html.unescape(re.sub(r"<[^<>]*>", "", str(value))).strip()
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from unidist.data.table import Floats
-from unidist.uml.examples import Examples
+from unidist.uml.examples.table import Examples
 from unidist.uml.settings import SearchConfig
 
 Method = Literal["Euclidean", "LDA", "NCA", "SML", "UML"]
@@ -36,11 +36,12 @@ class Fit(NamedTuple):
 
 
 def search_space(method: Method, config: SearchConfig) -> dict[str, tuple[float, ...]]:
+    """Return the values to try for each of a method's parameters."""
     if method in _BASELINE_GRIDS:
         return _BASELINE_GRIDS[method]
     space: dict[str, tuple[float, ...] | None] = {"c1": config.c1} if config.c1 else {"trace": config.trace}
     if method == "UML":
-        space |= {"ratio": tuple(filter(None, config.ratio)), "eta": config.eta}
+        space |= {"ratio": tuple(ratio for ratio in config.ratio if ratio > 0), "eta": config.eta}
     space |= {"k": config.k, "rank": (config.rank,) if config.rank else None}
     return {name: tuple(dict.fromkeys(values)) for name, values in space.items() if values}
 
@@ -82,7 +83,7 @@ def _discriminants(train: Examples, shrinkage: float) -> Fit:
 
 
 def _neighbourhood_components(train: Examples, scale: float, steps: int) -> Fit:
-    """NCA has no regulariser. The scale of its start and a few steps stand in for one."""
+    """Fit NCA. It has no regulariser: the scale of its start and a limit on its steps stand in for one."""
     from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
     train = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:_MOST_FOR_NCA]))

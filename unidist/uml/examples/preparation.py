@@ -7,7 +7,7 @@ import numpy as np
 
 from unidist.data.table import Floats
 from unidist.errors import InputError
-from unidist.uml.examples import Examples, Features
+from unidist.uml.examples.table import Examples, Features
 from unidist.uml.settings import Normalisation
 
 
@@ -24,8 +24,7 @@ class Preparation:
 
     @classmethod
     def fit(cls, features: Features, wanted: Literal["auto"] | Normalisation, dimensions: int) -> Self:
-        are_counts = (features >= 0).all() and (features == features.round()).all()
-        normalisation: Normalisation = ("sqrt" if are_counts else "l2") if wanted == "auto" else wanted
+        normalisation = _suitable_normalisation(features) if wanted == "auto" else wanted
         points = _normalised(features, normalisation)
         mean = points.mean(axis=0)
         _, spreads, axes = np.linalg.svd(points - mean, full_matrices=False)
@@ -41,6 +40,11 @@ class Preparation:
 
     def applied(self, examples: Examples) -> Examples:
         return replace(examples, features=self(examples.features))
+
+
+def _suitable_normalisation(features: Features) -> Normalisation:
+    are_counts = (features >= 0).all() and (features == features.round()).all()
+    return "sqrt" if are_counts else "l2"
 
 
 def _normalised(features: Features, normalisation: Normalisation) -> Floats:

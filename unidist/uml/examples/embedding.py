@@ -12,7 +12,7 @@ from unidist.data.images.decoding import UndecodableError
 from unidist.data.table import Arrays
 from unidist.errors import InputError, suggest
 from unidist.storage import Location
-from unidist.uml.crops import Crop
+from unidist.uml.examples.crops import Crop
 
 IMAGES_PER_BATCH = 32
 
@@ -34,7 +34,8 @@ def embed(backbone: Backbone, crops: Sequence[Crop]) -> Arrays:
     import torch
 
     network, transform = _loaded(backbone)
-    pixels, decoded = [], np.zeros(len(crops), bool)
+    pixels = []
+    decoded = np.zeros(len(crops), bool)
     for position, crop in enumerate(crops):
         try:
             pixels.append(transform(crop.load()))
@@ -48,7 +49,7 @@ def embed(backbone: Backbone, crops: Sequence[Crop]) -> Arrays:
 
 
 def full_name(name: str) -> str:
-    """The name with the tag of its weights: timm's default tag may change, and a saved metric must not."""
+    """Return the name with the tag of its weights: timm's default tag may change, and a saved metric must not."""
     import timm
 
     if not timm.is_model(name):
@@ -62,6 +63,7 @@ def full_name(name: str) -> str:
 
 @lru_cache(maxsize=1)
 def _loaded(backbone: Backbone) -> tuple[Any, Any]:
+    """Return the network, and the transform that makes its input of an image."""
     import timm
     import torch
 
@@ -76,7 +78,8 @@ def _loaded(backbone: Backbone) -> tuple[Any, Any]:
         _load_weights(network, backbone.name, backbone.weights)
     size = {"img_size": backbone.image_size} if backbone.image_size else {}
     settings = timm.data.resolve_model_data_config(network, size)
-    settings |= {"crop_mode": "squash", "crop_pct": 1.0} if backbone.squeeze else {}
+    if backbone.squeeze:
+        settings |= {"crop_mode": "squash", "crop_pct": 1.0}
     network.eval()
     try:
         with torch.inference_mode():

@@ -11,15 +11,17 @@ from unidist.errors import InputError
 from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.state.stage import array_bytes, checksum
 from unidist.storage import Location
-from unidist.uml.embedding import Backbone
-from unidist.uml.examples import Features, Texts
+from unidist.uml.examples.embedding import Backbone
+from unidist.uml.examples.preparation import Preparation
+from unidist.uml.examples.table import Features, Texts
 from unidist.uml.neighbours import nearest, winners
-from unidist.uml.preparation import Preparation
 from unidist.uml.settings import Normalisation
 
 FORMAT = 1
 FOLDER = "metric"
-_CONFIG, _ARRAYS, _WEIGHTS = "metric.json", "metric.npz", "backbone.safetensors"
+_CONFIG = "metric.json"
+_ARRAYS = "metric.npz"
+_WEIGHTS = "backbone.safetensors"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Metric:
         return names[chosen], (votes == chosen[:, None]).mean(axis=1)
 
 
-class _File(msgspec.Struct):
+class _MetricFile(msgspec.Struct):
     format: int
     method: str
     neighbours: int
@@ -51,8 +53,14 @@ class _File(msgspec.Struct):
     sha256: dict[str, str]  # of the other files
 
 
-def metric_files(metric: Metric) -> dict[str, bytes]:
-    """In the order in which to write them."""
+def metric_file_names(*, has_weights: bool) -> list[str]:
+    """Return the files of a metric, relative to a sweep's output."""
+    names = (_WEIGHTS, _ARRAYS, _CONFIG) if has_weights else (_ARRAYS, _CONFIG)
+    return [f"{FOLDER}/{name}" for name in names]
+
+
+def metric_files(metric: Metric) -> dict[str, bytes | None]:
+    """Return the content of each file, in the order in which to write them. It is None for weights that it lacks."""
     preparation, backbone = metric.preparation, metric.backbone
     arrays = {"mean": preparation.mean, "axes": preparation.axes, "factor": metric.factor}
     files = {_ARRAYS: array_bytes(arrays | {"gallery": metric.gallery, "classes": metric.classes})}
@@ -60,17 +68,19 @@ def metric_files(metric: Metric) -> dict[str, bytes]:
         files[_WEIGHTS] = backbone.weights.read()
     name, size, squeeze = (backbone.name, backbone.image_size, backbone.squeeze) if backbone else (None, None, False)
     sums = {file: checksum(data) for file, data in files.items()}
-    config = _File(FORMAT, metric.method, metric.neighbours, preparation.normalisation, name, size, squeeze, sums)
-    return files | {_CONFIG: json_bytes(config)}
+    config = _MetricFile(FORMAT, metric.method, metric.neighbours, preparation.normalisation, name, size, squeeze, sums)
+    files[_CONFIG] = json_bytes(config)
+    return {f"{FOLDER}/{file}": files.get(file) for file in (_WEIGHTS, _ARRAYS, _CONFIG)}
 
 
 def load_metric(source: Location) -> Metric:
-    """`source` is a sweep's output, or the metric's own folder."""
+    """Load and verify the metric in a sweep's output, or in its own folder."""
     folder = source if (source / _CONFIG).is_file() else source / FOLDER
     if not (folder / _CONFIG).is_file():
         raise InputError(f"{source}: there is no metric here. Give the output of a finished `unidist uml sweep`.")
-    config = read_versioned_json(folder / _CONFIG, _File, "a metric", FORMAT)
-    files = {name: (folder / name).read() for name in {_ARRAYS} | ({_WEIGHTS} & config.sha256.keys())}
+    config = read_versioned_json(folder / _CONFIG, _MetricFile, "a metric", FORMAT)
+    names = (_ARRAYS, _WEIGHTS) if _WEIGHTS in config.sha256 else (_ARRAYS,)
+    files = {name: (folder / name).read() for name in names}
     for name, data in files.items():
         if checksum(data) != config.sha256.get(name):
             raise InputError(f"{folder / name}: the file has changed since it was written. Run the sweep again.")

@@ -10,18 +10,19 @@ from unidist.data.table import Floats
 from unidist.parsing.json_files import json_bytes
 from unidist.state.stage import Stage, array_bytes
 from unidist.storage import Location
-from unidist.uml.examples import Examples
-from unidist.uml.methods import Trial, fit_in_stages
-from unidist.uml.selection import Choice, choose
+from unidist.uml.examples.table import Examples
+from unidist.uml.sweep.methods import Trial, fit_in_stages
+from unidist.uml.sweep.selection import Choice, choose
 
 Curve = dict[int, float]  # validation accuracy, by step
+TrialStatus = Literal["finished", "stopped", "collapsed"]
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """Only a `finished` trial has a `choice`, and only such a one can be selected."""
+    """How a trial ended. Only a `finished` one has a `choice`, and can be selected."""
 
     trial: Trial
-    status: Literal["finished", "stopped", "collapsed"]
+    status: TrialStatus
     curve: Curve
     choice: Choice | None = None
 
@@ -32,8 +33,10 @@ class Outcome(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Task:
+    """A trial to run, with the accuracy that it must have at each step to go on."""
+
     trial: Trial
-    bars: Curve  # The trial stops if it falls below one.
+    bars: Curve
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,19 @@ class Bench:
         return Stage(self.output, "trial", version=1, examples=self.digest, scoring=scoring, trial=trial)
 
     def stored(self, task: Task) -> Outcome | None:
-        """The outcome that the task would have, if that is known. Another sweep may have left it, with other bars."""
+        """Return the outcome that the task would have, if storage shows it.
+
+        Another sweep may have left it with other bars, so the stored curve is held against this task's.
+        """
         stage = self.stage(task.trial)
         if not stage.done:
             return None
         outcome = msgspec.json.decode(stage.read("outcome.json"), type=Outcome)
+        curve = Curve()
         for step, accuracy in outcome.curve.items():
+            curve[step] = accuracy
             if accuracy < task.bars.get(step, 0):
-                return Outcome(task.trial, "stopped", {at: own for at, own in outcome.curve.items() if at <= step})
+                return Outcome(task.trial, "stopped", curve)
         return None if outcome.status == "stopped" else outcome
 
     def factor(self, trial: Trial) -> Floats:
@@ -67,8 +75,10 @@ class Bench:
 
 
 def run_trial(bench: Bench, task: Task) -> Iterator[Mapping[str, float]]:
-    """Yield the progress after each stage of the fit."""
-    trial, curve, stage = task.trial, Curve(), bench.stage(task.trial)
+    """Fit and score a trial, yielding its progress as it goes, and store its outcome."""
+    trial = task.trial
+    stage = bench.stage(trial)
+    curve = Curve()
     for fit in fit_in_stages(trial, bench.train):
         choice = None
         if not fit.collapsed:

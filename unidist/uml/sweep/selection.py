@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from unidist.data.table import Flags, Floats
-from unidist.uml.examples import Examples
-from unidist.uml.neighbours import nearest, winners
+from unidist.uml.examples.table import Examples
+from unidist.uml.neighbours import diversity, nearest, winners
 
 Candidate = TypeVar("Candidate")
 
@@ -26,6 +26,8 @@ class Choice(msgspec.Struct, frozen=True):
 
 
 class Estimate(msgspec.Struct, frozen=True):
+    """A figure with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -45,7 +47,7 @@ class Classifier:
         return cls(towards_identity(factor, train, choice.identity_share), train, choice.neighbours)
 
     def hits_by_k(self, queries: Examples) -> Flags:
-        """(queries, k): whether a vote among the first k is right."""
+        """Return (queries, neighbours) flags: whether the vote among a query's first k neighbours is right."""
         names, classes = np.unique(self.train.classes, return_inverse=True)
         found = nearest(self.train.features @ self.factor.T, queries.features @ self.factor.T, self.neighbours)
         return names[winners(classes[found])] == queries.classes[:, None]
@@ -53,9 +55,13 @@ class Classifier:
     def hits(self, queries: Examples) -> Flags:
         return self.hits_by_k(queries)[:, -1]
 
+    def diversity(self) -> float:
+        """Return the diversity of the training examples' neighbourhoods under this metric."""
+        return diversity(self.train.features @ self.factor.T, self.train.classes, self.train.domains)
+
 
 def towards_identity(factor: Floats, train: Examples, share: float) -> Floats:
-    """The factor of a mixture, in which the Euclidean metric has `share` of the training examples' spread."""
+    """Return the factor of a mixture, in which the Euclidean metric has `share` of the training examples' spread."""
     learned = factor / np.sqrt(np.square(train.features @ factor.T).sum(axis=1).mean())
     if not share:
         return learned
@@ -69,7 +75,7 @@ def choose(
     most_neighbours: int,
     shares: Sequence[float],
 ) -> Choice:
-    """Score every mixture with every k."""
+    """Score every mixture of a fit with every k, and return the best."""
     classifiers = (Classifier.of(factor, train, Choice(0, share, most_neighbours)) for share in shares)
     accuracy = np.array([classifier.hits_by_k(validation).mean(axis=0) for classifier in classifiers])
     share, k = np.unravel_index(accuracy.argmax(), accuracy.shape)
@@ -77,12 +83,12 @@ def choose(
 
 
 def best(candidates: Iterable[tuple[Choice, Candidate]]) -> tuple[Choice, Candidate] | None:
-    """The first of the most accurate."""
+    """Return the most accurate candidate, or the first of several that are."""
     return max(candidates, key=lambda entry: entry[0].accuracy, default=None)
 
 
 def accuracy(hits: Flags) -> Estimate:
-    """With Wilson's interval."""
+    """Return the share of hits, with Wilson's interval."""
     from scipy.stats import binomtest
 
     low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(_CONFIDENCE, "wilson")
@@ -90,7 +96,7 @@ def accuracy(hits: Flags) -> Estimate:
 
 
 def advantage(hits: Flags, other_hits: Flags) -> Estimate:
-    """The difference of two accuracies on the same examples, with a paired bootstrap's interval."""
+    """Return the difference of two accuracies on the same examples, with a paired bootstrap's interval."""
     count = len(hits)
     outcomes = np.bincount(hits.astype(int) - other_hits + 1, minlength=3)  # loses, ties, wins
     # Half an example more on each side: otherwise, no disagreement would pass for certainty.

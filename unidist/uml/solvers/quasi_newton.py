@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unidist.uml.oracle import Reals
+from unidist.uml.solvers.oracle import Reals
 
 Function = Callable[[Reals], tuple[float, Reals]]  # the value and a gradient
 
@@ -44,6 +44,7 @@ def descend(function: Function, start: Reals) -> Iterator[Point]:
 
 
 def _direction(here: Point, history: deque[tuple[Reals, Reals, float]]) -> Reals:
+    """Return the quasi-Newton direction, by the two-loop recursion."""
     direction = -here.gradient
     if not history:  # A first step of a tenth of the position has no units to get wrong.
         return direction * (0.1 * (_dot(here.position, here.position) / (_dot(direction, direction) or 1)) ** 0.5)
@@ -59,9 +60,13 @@ def _direction(here: Point, history: deque[tuple[Reals, Reals, float]]) -> Reals
 
 
 def _search_line(function: Function, here: Point, direction: Reals) -> Point | None:
+    """Return a point that meets the weak Wolfe conditions, or else one that is at least lower, or None."""
     slope = _dot(here.gradient, direction)
-    short, length, long, found = 0.0, 1.0, np.inf, None
-    for _ in range(_TRIES if slope < 0 else 0):
+    if not slope < 0:
+        return None
+    short, length, long = 0.0, 1.0, np.inf
+    found = None
+    for _ in range(_TRIES):
         position = here.position + length * direction
         there = Point(position, *function(position))
         if not there.value < here.value + _DECREASE * length * slope:

@@ -24,6 +24,17 @@ class Examples(Columns):
     def where(self, chosen: Flags) -> Self:
         return self.take(np.flatnonzero(chosen))
 
+    def of_domain(self, domain: str) -> Self:
+        return self.where(self.domains == domain)
+
+    def in_classes_of(self, other: Self) -> Self:
+        return self.where(np.isin(self.classes, other.classes))
+
+    @property
+    def domain_names(self) -> list[str]:
+        """The distinct domains, sorted."""
+        return sorted(set(self.domains.tolist()))
+
 
 class Parts(NamedTuple):
     """Rows of examples."""
@@ -44,12 +55,13 @@ def split(examples: Examples, seed: int, per_class: int, held_out: int) -> Parts
 
 
 def draw(examples: Examples, seed: int, per_class: int) -> Examples:
+    """Draw up to `per_class` examples of each class in each domain."""
     return examples.take(np.concatenate([rows[:per_class] for rows in _shuffled_cells(examples, seed)]))
 
 
 def _shuffled_cells(examples: Examples, seed: int) -> Iterator[Indices]:
-    """The rows of each class in each domain. Their order does not depend on what other examples there are."""
-    for domain in np.unique(examples.domains):
+    """Yield the rows of each class in each domain, in a random order that no other example affects."""
+    for domain in examples.domain_names:
         rows = np.flatnonzero(examples.domains == domain)
         classes = examples.classes[rows]
         for name in np.unique(classes):
@@ -58,7 +70,8 @@ def _shuffled_cells(examples: Examples, seed: int) -> Iterator[Indices]:
 
 
 def first_occurrences(features: Features) -> Flags:
-    """False for a row that repeats an earlier one."""
-    first = np.zeros(len(features), bool)
-    first[list({row.tobytes(): index for index, row in reversed(list(enumerate(features)))}.values())] = True
-    return first
+    """Flag the rows that repeat no earlier one."""
+    first_rows: dict[bytes, int] = {}
+    for index, row in enumerate(features):
+        first_rows.setdefault(row.tobytes(), index)
+    return np.isin(np.arange(len(features)), list(first_rows.values()))

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from unidist.data.table import Floats
-from unidist.uml.oracle import Reals
-from unidist.uml.problem import Problem
-from unidist.uml.quasi_newton import descend
+from unidist.uml.solvers.oracle import Reals
+from unidist.uml.solvers.problem import MetricProblem
+from unidist.uml.solvers.quasi_newton import descend
 
 _MOST_IN_DOUBLE_PRECISION = 200  # examples
 _STEPS_TO_JUDGE_GAIN = 10
@@ -19,7 +19,9 @@ _FIRST_RANK = 384
 _UNUSED = 0.01  # a row's spread, as a share of the mean
 
 
-def solve_on_factor(problem: Problem, start: Floats | None, rank: int | None, tolerance: float) -> Iterator[Reals]:
+def solve_on_factor(
+    problem: MetricProblem, start: Floats | None, rank: int | None, tolerance: float
+) -> Iterator[Reals]:
     """Yield the start, and a factor after each step.
 
     The trace penalty leaves most rows unused, and each costs time. So rows are added only while all are in use.
@@ -30,7 +32,8 @@ def solve_on_factor(problem: Problem, start: Floats | None, rank: int | None, to
         start = _at_working_scale(problem, np.eye(min(most_rows, _FIRST_RANK), width))
     else:
         start = _turned(problem, start)[1][:most_rows]
-        start = start if problem.value(start) < problem.value_at_zero else _at_working_scale(problem, start)
+        if not problem.value(start) < problem.value_at_zero:
+            start = _at_working_scale(problem, start)
     while True:
         for factor in _descend(problem, start, tolerance):
             yield factor
@@ -43,7 +46,7 @@ def solve_on_factor(problem: Problem, start: Floats | None, rank: int | None, to
         start = np.vstack([factor, unused * np.sqrt(_UNUSED * spreads[-1] / (unused**2 @ problem.variances))[:, None]])
 
 
-def _descend(problem: Problem, start: Floats, tolerance: float) -> Iterator[Reals]:
+def _descend(problem: MetricProblem, start: Floats, tolerance: float) -> Iterator[Reals]:
     objective = _Objective(problem)
     values: deque[float] = deque(maxlen=_STEPS_TO_JUDGE_GAIN + 1)
     for position, value, _ in descend(objective, objective.position(start)):
@@ -58,7 +61,7 @@ def _descend(problem: Problem, start: Floats, tolerance: float) -> Iterator[Real
 class _Objective:
     """The problem as a function of L with its columns scaled, which evens out the curvature."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: MetricProblem) -> None:
         self._problem = problem
         precision = np.float64 if len(problem.examples) <= _MOST_IN_DOUBLE_PRECISION else np.float32
         self._examples: Reals = problem.examples.astype(precision)
@@ -73,7 +76,8 @@ class _Objective:
         return position * self._scales * self._shrinkage(position)
 
     def __call__(self, position: Reals) -> tuple[float, Reals]:
-        problem, factor = self._problem, self.factor(position)
+        problem = self._problem
+        factor = self.factor(position)
         points = self._examples @ factor.T
         slacks, _, pull = problem.rankings.violation(points, problem.weights, points)
         gradient = 2 * (pull.T @ self._examples)
@@ -89,12 +93,12 @@ class _Objective:
         return 1.0 if trace is None else float(trace / np.square(position * self._scales).sum(dtype=float)) ** 0.5
 
 
-def _turned(problem: Problem, factor: Reals) -> tuple[Floats, Floats]:
-    """The same metric, with rows along which the examples vary independently; and their variances, greatest first."""
+def _turned(problem: MetricProblem, factor: Reals) -> tuple[Floats, Floats]:
+    """Turn a factor so that the examples vary independently along its rows. Return those variances, falling, and it."""
     spreads, turn = np.linalg.eigh(factor * problem.variances @ factor.T)
     return spreads[::-1], turn[:, ::-1].T @ factor
 
 
-def _at_working_scale(problem: Problem, factor: Floats) -> Floats:
+def _at_working_scale(problem: MetricProblem, factor: Floats) -> Floats:
     """Make distances vary by a few margins. From a smaller start, the way leads over the plateau around W = 0."""
     return factor / np.sqrt(np.linalg.norm(factor * problem.variances @ factor.T))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from unidist.data.table import Floats, Indices
-from unidist.uml.oracle import Reals, replace_by_coefficients
+from unidist.uml.solvers.oracle import Reals, replace_by_coefficients
 
 _ROWS_PER_BLOCK = 256
 
@@ -32,9 +32,10 @@ class Rankings:
         self._diversity_gain = expit(np.arange(min(k_diverse, len(classes)) + 1) / (k_diverse * eta))
 
     def violation(self, points: Reals, weights: Floats, operand: Reals) -> Violation:
-        """Rank by the distances of `points`, (n, r). A block of rows at a time, so nothing is n by n."""
+        """Find the worst rankings among `points`, (n, r), a block of rows at a time, so that nothing is n by n."""
         count = len(points)
-        lengths, doubled = np.einsum("ij,ij->i", points, points), -2 * points
+        lengths = np.einsum("ij,ij->i", points, points)
+        doubled = -2 * points
         sums, degrees, pull = np.zeros((2, 2)), np.zeros(count), np.zeros_like(operand)
         for first in range(0, count, _ROWS_PER_BLOCK):
             rows = slice(first, first + _ROWS_PER_BLOCK)
@@ -50,7 +51,7 @@ class Rankings:
 
 
 @dataclass(frozen=True)
-class Problem:
+class MetricProblem:
     """Minimise penalty * tr W + weights . slacks, which is F / C1, over positive semidefinite W."""
 
     examples: Floats  # (n, d), on their principal axes, with a mean squared length of 1
@@ -65,11 +66,11 @@ class Problem:
 
     @cached_property
     def value_at_zero(self) -> float:
-        """Where every ranking is free to be the worst. With a fixed trace, the penalty is that of the trace."""
+        """The objective at W = 0, where every ranking is the worst. A fixed trace is still paid for."""
         return self.value(np.zeros((1, self.examples.shape[1]))) + self.penalty * (self.trace or 0)
 
     def value(self, factor: Reals) -> float:
-        """The objective at W = factor.T @ factor, in double precision."""
+        """Return the objective at W = factor.T @ factor, in double precision."""
         points = self.examples @ factor.T
         slacks = self.rankings.violation(points, self.weights, points[:, :0]).slacks
         return float(self.penalty * np.square(factor, dtype=float).sum() + self.weights @ slacks)

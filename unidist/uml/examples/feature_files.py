@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unidist.errors import InputError
 from unidist.storage import Location
 from unidist.storage.listing import require_utf8, visible_files
-from unidist.uml.examples import Examples, Texts
+from unidist.uml.examples.table import Examples, Texts
 
 SUFFIXES = (".npz", ".mat")
 
@@ -70,6 +70,7 @@ def _load(file: Location) -> Mapping[str, Any]:
 
 
 def _array(arrays: Mapping[str, Any], keys: Sequence[str], file: Location) -> NDArray[Any]:
+    """Return the array under the first of `keys` that the file has, in upper or lower case."""
     present = {key.casefold(): key for key in arrays}
     key = next((present[key.casefold()] for key in keys if key.casefold() in present), None)
     if key is None:
@@ -111,9 +112,11 @@ def _texts(array: NDArray[Any], count: int, file: Location, meaning: str) -> Tex
 
 
 def _text(value: object) -> str:
-    """MATLAB wraps the text of a cell in an array, pads that of a matrix, and stores 1 as 1.0."""
+    """Return a name as text. MATLAB wraps that of a cell in an array, pads that of a matrix, and stores 1 as 1.0."""
     if isinstance(value, np.ndarray):
         return _text(value.item()) if value.size == 1 else ""
     if isinstance(value, float):
-        return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
+        if np.isnan(value):
+            return ""
+        return str(int(value) if value.is_integer() else value)
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()

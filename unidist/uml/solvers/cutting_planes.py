@@ -9,16 +9,17 @@ import numpy as np
 from numba import njit
 
 from unidist.data.table import Floats, Indices
-from unidist.uml.problem import Problem
+from unidist.uml.solvers.problem import MetricProblem
 
 _ADMM_STEPS_PER_ROUND = 10
 _ROUNDS_BEFORE_DROPPING = 20  # for a plane that carries no weight
 
 
-def solve_by_cutting_planes(problem: Problem, tolerance: float) -> Iterator[Floats]:
+def solve_by_cutting_planes(problem: MetricProblem, tolerance: float) -> Iterator[Floats]:
     """Yield the best factor after each round, until its value is proven within `tolerance` of the least."""
     width = problem.examples.shape[1]
-    planes, admm = _Planes(problem.weights, width), _Admm(problem)
+    planes = _Planes(problem.weights, width)
+    admm = _Admm(problem)
     best, best_value, bound = admm.factor, np.inf, -np.inf
     while True:
         points = problem.examples @ admm.factor.T
@@ -62,7 +63,7 @@ class _Planes:
         self.share, self._idle, self._products = self.share[kept], self._idle[kept], self._products[np.ix_(kept, kept)]
 
     def nearest(self, centre: Floats, rho: float) -> Floats:
-        """The W that minimises the weighted slacks plus rho / 2 * |W - centre|^2."""
+        """Return the W that minimises the weighted slacks plus rho / 2 * |W - centre|^2."""
         _maximise_dual(self.share, self.slack, self.loss - self.normal @ centre.ravel(), self._products / rho)
         return centre + (self.share @ self.normal).reshape(centre.shape) / rho
 
@@ -72,13 +73,14 @@ def _maximise_dual(share: Floats, slack: Indices, linear: Floats, quadratic: Flo
     """Maximise linear . share - share . quadratic . share / 2 in place, moving weight between two planes at a time."""
     gradient = linear - quadratic @ share
     for turn in range(10 * len(share)):
-        own, rising = turn % 2, turn % 2
+        active = turn % 2  # the slack whose planes trade weight
+        rising = active
         for plane in range(len(share)):
-            if slack[plane] == own and gradient[plane] > gradient[rising]:
+            if slack[plane] == active and gradient[plane] > gradient[rising]:
                 rising = plane
         falling, best_gain, best_move = rising, 0.0, 0.0
         for plane in range(len(share)):
-            if slack[plane] == own and share[plane] > 0:
+            if slack[plane] == active and share[plane] > 0:
                 gap = gradient[rising] - gradient[plane]
                 curvature = quadratic[rising, rising] + quadratic[plane, plane] - 2 * quadratic[rising, plane]
                 move = min(share[plane], gap / max(curvature, 1e-300))
@@ -93,12 +95,15 @@ def _maximise_dual(share: Floats, slack: Indices, linear: Floats, quadratic: Flo
 class _Admm:
     """Splits W into a copy that the planes act on and a copy that is positive semidefinite."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: MetricProblem) -> None:
         width = problem.examples.shape[1]
-        self._trace, self._penalty = problem.trace, problem.penalty * np.eye(width)
+        self._trace = problem.trace
+        self._penalty = problem.penalty * np.eye(width)
         self.factor = np.eye(width) * (1 if problem.trace is None else np.sqrt(problem.trace / width))
-        self._metric, self._dual = self.factor.T @ self.factor, np.zeros((width, width))
-        self._rho, self._stiffness = 1.0, 3 * problem.weights.sum()
+        self._metric = self.factor.T @ self.factor
+        self._dual = np.zeros((width, width))
+        self._rho = 1.0
+        self._stiffness = 3 * problem.weights.sum()
 
     def step(self, planes: _Planes) -> None:
         free = planes.nearest(self._metric - self._dual - self._penalty / self._rho, self._rho)
@@ -110,17 +115,18 @@ class _Admm:
     def suit_steps_to(self, factor: Floats) -> None:
         """Set rho by the size of a good metric. Balancing the residuals fails here: one is often exactly zero."""
         rho = self._stiffness / max(np.square(factor.T @ factor).sum(), 1)
-        self._rho, self._dual = rho, self._dual * self._rho / rho
+        self._dual = self._dual * self._rho / rho
+        self._rho = rho
 
 
 def _feasible(values: Floats, trace: float | None) -> Floats:
-    """The nearest eigenvalues that are not negative, and sum to `trace` if there is one. They come in rising order."""
+    """Project eigenvalues, in rising order, to those that are not negative, and sum to `trace` if there is one."""
     shift = 0.0 if trace is None else np.max((np.cumsum(values[::-1]) - trace) / np.arange(1, len(values) + 1))
     return np.maximum(values - shift, 0)
 
 
-def _lower_bound(problem: Problem, planes: _Planes) -> float:
-    """The dual objective at the planes' shares, scaled down if they are not feasible."""
+def _lower_bound(problem: MetricProblem, planes: _Planes) -> float:
+    """Return the dual objective at the planes' shares, scaled down if they are not feasible."""
     width = problem.examples.shape[1]
     largest = np.linalg.eigvalsh((planes.share @ planes.normal).reshape(width, width))[-1]
     loss = float(planes.share @ planes.loss)

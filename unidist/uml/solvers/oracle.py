@@ -58,7 +58,10 @@ def worst_ranking(front: Reals, back: Reals, gain: Floats) -> tuple[float, float
 
 @njit(cache=True, nogil=True)
 def _positions(front: Reals, back: Reals) -> Indices:
-    """`searchsorted`, one halving at a time for all items: no branch to mispredict, and no sort of `back`."""
+    """Count the front items before each back item.
+
+    This is `searchsorted`, one halving at a time for all items, so that there is no branch to mispredict.
+    """
     step = 1
     while 2 * step <= len(front):
         step *= 2
@@ -75,7 +78,7 @@ def _positions(front: Reals, back: Reals) -> Indices:
 
 @njit(cache=True, nogil=True)
 def _nearest(back: Reals, fronts_before: Indices, backs_before: Indices, count: int) -> Indices:
-    """The `count` nearest back items, nearest first."""
+    """Return the `count` nearest back items, nearest first."""
     farthest_position = np.searchsorted(backs_before, count)
     heap = [(-np.inf, 0)] * count
     for j in range(len(back)):
@@ -91,7 +94,7 @@ def _nearest(back: Reals, fronts_before: Indices, backs_before: Indices, count: 
 def _best_count(
     front: Reals, back: Reals, fronts_before: Indices, backs_before: Indices, k: int, gain: Floats, pair_weight: float
 ) -> int:
-    """The a that gains most loss for the pairs that it must invert against their order. `back` is sorted here."""
+    """Return the a that gains most loss for the pairs that it must invert. `back` is sorted here."""
     back_sums = np.zeros(len(back) + 1)
     for j in range(len(back)):
         back_sums[j + 1] = back_sums[j] + back[j]
@@ -131,30 +134,31 @@ def replace_by_coefficients(
     """
     sums = np.zeros((2, 2))
     for row in range(len(distances)):
-        own, query = distances[row], first + row
+        line = distances[row]
+        query = first + row
         start, end, home_start, home_end = spans[query]
-        kin = start + np.argsort(own[start:end])
+        kin = start + np.argsort(line[start:end])
         kin = kin[kin != query]
         at_home = (kin >= home_start) & (kin < home_end)
         away, home = kin[~at_home], kin[at_home]
-        kin_distances, away_distances, home_distances = own[kin], own[away], own[home]
-        others = np.concatenate((own[:start], own[end:]))
-        own[:] = 0
+        kin_distances, away_distances, home_distances = line[kin], line[away], line[home]
+        others = np.concatenate((line[:start], line[end:]))
+        line[:] = 0
         if weights[0]:
             slack, loss, front, back = worst_ranking(kin_distances, others, gain)
             sums[0, 0] += slack
             sums[0, 1] += loss
-            _add(own, kin, front, weights[0])
+            _add(line, kin, front, weights[0])
             for j in range(start):
-                own[j] = weights[0] * back[j]
+                line[j] = weights[0] * back[j]
             for j in range(start, len(back)):
-                own[j + end - start] = weights[0] * back[j]
+                line[j + end - start] = weights[0] * back[j]
         if weights[1]:
             slack, loss, front, back = worst_ranking(away_distances, home_distances, diversity_gain)
             sums[1, 0] += slack
             sums[1, 1] += loss
-            _add(own, away, front, weights[1])
-            _add(own, home, back, weights[1])
+            _add(line, away, front, weights[1])
+            _add(line, home, back, weights[1])
     return sums
 
 

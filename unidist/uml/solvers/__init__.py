@@ -1,0 +1,1 @@
+"""The optimisation behind the estimator: the problem, its separation oracle, and two solvers."""

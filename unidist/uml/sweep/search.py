@@ -1,0 +1,149 @@
+"""Which trials to run, and when to give up on one.
+
+A method's trials run in waves, and a wave learns only from earlier ones. So no result depends on which worker was
+quicker, and a sweep resumes by going through the same waves again, finding their outcomes stored.
+
+Ray Tune's own parts would give up one or the other (read in Ray 2.61):
+
+- `MedianStoppingRule` compares a trial with whichever others have reported by then, which depends on their timing.
+- `ConcurrencyLimiter(batch=True)` ends a batch whenever no suggested trial is unfinished, even if the batch is not
+  full, and passes its results on in the order in which they came.
+- `OptunaSearch` is told results in that order too, and is saved as a pickle.
+- A `Stopper` acts in the driver, so the worker could not store that its trial was stopped.
+"""
+
+import math
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from unidist.errors import InputError
+from unidist.parallel import in_batches
+from unidist.uml.settings import SearchConfig
+from unidist.uml.sweep.methods import METHODS, Method, Trial, grid, search_space
+from unidist.uml.sweep.trials import Bench, Curve, Outcome, Task
+
+_FEWEST_TO_JUDGE = 3  # earlier trials that reached a step
+_STRUCTURAL = ("SML", "UML")  # the methods that have the config's search space, and can be stopped early
+
+
+class WaveSearch:
+    """Ask it for tasks, run them anywhere, and tell it when each has ended."""
+
+    def __init__(self, bench: Bench, config: SearchConfig, seed: int, on_outcome: Callable[[], None]) -> None:
+        self._bench = bench
+        self._config = config
+        self._on_outcome = on_outcome
+        self._outcomes: dict[Method, list[Outcome]] = {method: [] for method in METHODS}  # of the waves that are over
+        self._waves = {
+            method: _optuna_waves(method, config, seed, self._outcomes[method])
+            if _uses_optuna(method, config)
+            else _grid_waves(method, config)
+            for method in METHODS
+        }
+        self._current: dict[Method, list[Task]] = {}  # each method's wave
+        self._unfinished: list[Task] = []
+        self._waiting: list[Task] = []  # those of the unfinished that nobody has asked for yet
+        for method in reversed(METHODS):  # the slowest first
+            self._advance(method)
+
+    @property
+    def finished(self) -> bool:
+        return not self._unfinished
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for method in METHODS for outcome in self._outcomes[method]]
+
+    def ask(self) -> Task | None:
+        """Return the next task, or None if nothing can start before a running one ends."""
+        return self._waiting.pop(0) if self._waiting else None
+
+    def tell(self, task: Task) -> None:
+        self._unfinished.remove(task)
+        self._on_outcome()
+        self._advance(task.trial.method)
+
+    def _advance(self, method: Method) -> None:
+        """Go through a method's waves, until one has a task that is unfinished."""
+        while not any(task.trial.method == method for task in self._unfinished):
+            self._outcomes[method] += map(self._outcome, self._current.pop(method, []))
+            if (wave := next(self._waves[method], None)) is None:
+                return
+            bars = self._bars(method)
+            self._current[method] = [Task(trial, bars) for trial in wave]
+            for task in self._current[method]:
+                if task in self._unfinished or self._bench.stored(task):  # Optuna may suggest a trial twice.
+                    self._on_outcome()
+                else:
+                    self._unfinished.append(task)
+                    self._waiting.append(task)
+
+    def _outcome(self, task: Task) -> Outcome:
+        if (outcome := self._bench.stored(task)) is None:
+            raise InputError(
+                f"{self._bench.output}: a worker stored a trial here, and this process cannot see it. "
+                "On a cluster, give an `output` on S3, or on a disk that all nodes share."
+            )
+        return outcome
+
+    def _bars(self, method: Method) -> Curve:
+        """Return the earlier trials' median at each step, less a standard error: chance should not stop a trial."""
+        if not self._config.early_stopping or method not in _STRUCTURAL:
+            return {}
+        reached = defaultdict(list)
+        for outcome in self._outcomes[method]:
+            for step, accuracy in outcome.curve.items():
+                reached[step].append(accuracy)
+        bars = {}
+        for step, accuracies in reached.items():
+            if len(accuracies) >= _FEWEST_TO_JUDGE:
+                median = statistics.median(accuracies)
+                bars[step] = median - math.sqrt(median * (1 - median) / len(self._bench.validation))
+        return bars
+
+
+def count_trials(config: SearchConfig) -> int:
+    return sum(config.trials if _uses_optuna(method, config) else len(grid(method, config)) for method in METHODS)
+
+
+def _uses_optuna(method: Method, config: SearchConfig) -> bool:
+    return config.method == "optuna" and method in _STRUCTURAL
+
+
+def _grid_waves(method: Method, config: SearchConfig) -> Iterator[Sequence[Trial]]:
+    trials = grid(method, config)
+    random.Random(0).shuffle(trials)  # The first wave sets the first bars, so it should not be one corner.
+    return iter(in_batches(trials, config.wave))
+
+
+def _optuna_waves(method: Method, config: SearchConfig, seed: int, outcomes: list[Outcome]) -> Iterator[list[Trial]]:
+    """Yield the waves that Optuna suggests. The caller appends a wave's results to `outcomes` before the next."""
+    import optuna
+    from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+
+    ranges: dict[str, BaseDistribution] = {}
+    for name, values in search_space(method, config).items():
+        if name in ("k", "rank"):
+            ranges[name] = IntDistribution(int(min(values)), int(max(values)), log=True)
+        else:
+            ranges[name] = FloatDistribution(min(values), max(values), log=True)
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=config.wave)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce the study.
+    try:
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+    for wave in in_batches(range(config.trials), config.wave):
+        suggestions = [study.ask(ranges) for _ in wave]
+        yield [Trial(method, _rounded(suggestion.params)) for suggestion in suggestions]
+        for suggestion, outcome in zip(suggestions, outcomes[-len(wave) :], strict=True):
+            study.tell(suggestion, outcome.accuracy)
+
+
+def _rounded(parameters: dict[str, float]) -> dict[str, float]:
+    """Keep three digits, which are plenty, and spare a resumed sweep from another machine's last bit."""
+    return {name: value if isinstance(value, int) else float(f"{value:.3g}") for name, value in parameters.items()}
