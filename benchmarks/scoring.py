@@ -80,11 +80,13 @@ def compare(folder: Path) -> None:
     expected = json.loads(subprocess.check_output(theirs).splitlines()[-1])
     difference = max(abs(found[name] - value) for name, value in zip(FIGURES, expected, strict=True))
     runs = [(measure(*ours), measure(*theirs)) for _ in range(REPEATS)]
-    own, other = (median(list(usages)) for usages in zip(*runs, strict=True))
+    unidist, hotcoco = (median(list(usages)) for usages in zip(*runs, strict=True))
     print(f"== {folder.name}: the figures differ by {difference:.0e}")
-    print(f"whole command: unidist {own}; hotcoco {other}; ratio {own.seconds / other.seconds:.2f}")
-    own, other = (statistics.median(warm_seconds(command) for _ in range(REPEATS)) for command in (ours, theirs))
-    print(f"after start-up: unidist {own:.2f} s; hotcoco {other:.2f} s; ratio {own / other:.2f}")
+    print(f"whole command: unidist {unidist}; hotcoco {hotcoco}; ratio {unidist.seconds / hotcoco.seconds:.2f}")
+    our_seconds = statistics.median(warm_seconds(ours) for _ in range(REPEATS))
+    their_seconds = statistics.median(warm_seconds(theirs) for _ in range(REPEATS))
+    ratio = our_seconds / their_seconds
+    print(f"after start-up: unidist {our_seconds:.2f} s; hotcoco {their_seconds:.2f} s; ratio {ratio:.2f}")
 
 
 def warm_seconds(command: list) -> float:

@@ -40,7 +40,7 @@ def test_ap_with_crowds_and_ties(tmp_path, seed):
     np.testing.assert_allclose(both_kernels(annotations, found), expected, atol=1e-12)
 
     table, scores = oracles.coco_precisions(truth, results, cap=100), score(annotations, found)
-    per_class = np.array([(own["AP"], own["AP50"]) for own in scores["classes"].values()], float)
+    per_class = np.array([(figures["AP"], figures["AP50"]) for figures in scores["classes"].values()], float)
     np.testing.assert_allclose(per_class, np.stack([table.mean(axis=0), table[0]], axis=1), atol=1e-12)
 
 
@@ -61,7 +61,8 @@ def test_a_miss_is_free_where_a_class_is_not_drawn_exhaustively(tmp_path):
     truth["images"][0]["not_exhaustive_category_ids"] = [1]
     ranked = [(1, 50), (1, 0), (2, 50), (2, 0)]  # a free miss, a hit, a miss, a hit
     results = [
-        {"image_id": i, "category_id": 1, "bbox": [at, at, 9, 9], "score": -k} for k, (i, at) in enumerate(ranked)
+        {"image_id": i, "category_id": 1, "bbox": [offset, offset, 9, 9], "score": -k}
+        for k, (i, offset) in enumerate(ranked)
     ]
     assert both_kernels(*load(tmp_path, truth, results)) == pytest.approx((51 + 50 * 2 / 3) / 101)
 
@@ -78,7 +79,10 @@ def test_nms(tmp_path, seed):
 def test_an_ignored_box_excuses_one_detection(tmp_path):
     truth = coco(["a"], [(1, 1, (0, 0, 9, 9)), (1, 1, (50, 50, 9, 9))])
     truth["annotations"][0]["ignore"], truth["images"][0]["neg_category_ids"] = 1, []  # LVIS heeds the flag.
-    easy, hard = ({"image_id": 1, "category_id": 1, "bbox": [at, at, 9, 9], "score": 1 - at / 99} for at in (50, 0))
+    easy, hard = (
+        {"image_id": 1, "category_id": 1, "bbox": [offset, offset, 9, 9], "score": 1 - offset / 99}
+        for offset in (50, 0)
+    )
     assert both_kernels(*load(tmp_path, truth, [hard, easy])) == [1]
     assert both_kernels(*load(tmp_path, truth, [hard, hard, easy])) == [0.5]
 

@@ -23,7 +23,7 @@ MEMBERS = {
 MEMBERS |= {"truck a": ["truck"], "truck b": ["Truck"], "sports car": ["sports car"]}
 SPACE = LabelSpace(
     tuple(
-        UnifiedClass(name, tuple(Label(dataset, name, own) for dataset, own in zip("ab", members, strict=False)))
+        UnifiedClass(name, tuple(Label(dataset, name, member) for dataset, member in zip("ab", members, strict=False)))
         for name, members in MEMBERS.items()
     )
 )
@@ -31,7 +31,7 @@ SPACE = LabelSpace(
 
 def matched(names, vectors=None, **chosen):
     found = correspond([Label("new", name, name) for name in names], SPACE, vectors, chosen)
-    return [(own.how, [SPACE.classes[index].name for index in own.classes]) for own in found]
+    return [(match.how, [SPACE.classes[index].name for index in match.classes]) for match in found]
 
 
 def test_without_vectors_names_match_exactly_and_then_by_containment():
@@ -70,16 +70,16 @@ def test_expected_ap_is_the_mean_over_the_corresponding_classes(tmp_path, seed):
     boxes += [(1, label, [0, 0, 5, 5]) for label in (1, 2, 3)]
     truth, results = coco(["a", "b", "c"], boxes, images=5), random_results(random, boxes, classes=3, images=5)
     annotations = read_dataset(tmp_path, val={"annotations": str(write(tmp_path / "a.json", truth))})[0].splits["val"]
-    columns = [np.array([own[key] for own in results]) for key in ("image_id", "category_id", "bbox", "score")]
+    columns = [np.array([result[key] for result in results]) for key in ("image_id", "category_id", "bbox", "score")]
     classes = [(0, 1, 2), (1,), ()]
 
     found = expected_scores(
         annotations, Detections(columns[0] - 1, columns[1] - 1, columns[2] * 1.0, columns[3]), classes
     )
 
-    def precision(label, index):
-        return oracles.ap50(truth, [own for own in results if own["category_id"] == index + 1], label)
+    def ap(label, index):
+        return oracles.ap50(truth, [result for result in results if result["category_id"] == index + 1], label)
 
-    expected = [np.mean([precision(label, index) for index in own] or 0) for label, own in enumerate(classes, start=1)]
-    assert [own["AP50"] for own in found["classes"].values()] == pytest.approx(expected)
+    expected = [np.mean([ap(label, index) for index in choices] or 0) for label, choices in enumerate(classes, start=1)]
+    assert [figures["AP50"] for figures in found["classes"].values()] == pytest.approx(expected)
     assert found["AP50"] == pytest.approx(np.mean(expected))

@@ -79,7 +79,8 @@ def hotcoco_figures(truth, results, kind, **style):
     evaluation = hotcoco.COCOeval(annotations, annotations.load_res(str(results)), kind, **style)
     evaluation.run()
     return {
-        name.replace("@300", "300" if name == "AR@300" else ""): own for name, own in evaluation.get_results().items()
+        name.replace("@300", "300" if name == "AR@300" else ""): value
+        for name, value in evaluation.get_results().items()
     }
 
 
@@ -89,7 +90,7 @@ def test_lvis_figures(score, tmp_path, seed, kind):
     truth, *files = scene(tmp_path, seed, crowds=False)
     random = np.random.default_rng(seed)
     for image in truth["images"]:
-        present = {own["category_id"] for own in truth["annotations"] if own["image_id"] == image["id"]}
+        present = {box["category_id"] for box in truth["annotations"] if box["image_id"] == image["id"]}
         listed = {category for category in range(1, 5) if random.random() < 0.4}
         image |= {"neg_category_ids": sorted(listed - present), "not_exhaustive_category_ids": sorted(listed & present)}
     for category, frequency in zip(truth["categories"], "rcff", strict=True):
@@ -121,7 +122,7 @@ def open_images(folder, boxes, detections, labels=()):
     strings = {}
     for place, (image, name, left, right) in enumerate(detections):
         strings.setdefault(image, []).append(f"{name} {1 - place / 100} {left / 10} 0 {right / 10} 1")
-    lines = (f"{image},{' '.join(own)}" for image, own in strings.items())
+    lines = (f"{image},{' '.join(parts)}" for image, parts in strings.items())
     return folder / "val-bbox.csv", write(folder / "results.csv", "\n".join(["ImageID,PredictionString", *lines, "x,"]))
 
 

@@ -1,1 +1,1 @@
-"""Data sets: readers into one columnar table, checks, images and sampling."""
+"""Data sets: their formats, read into one table of columns; their images; and the checks on both."""

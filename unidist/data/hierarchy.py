@@ -1,17 +1,19 @@
 """Class hierarchies in Open Images' format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from unidist.data.labels import Label
 from unidist.data.table import Indices
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.parsing.json_files import read_json
 from unidist.storage import Location
+
+Key = TypeVar("Key")
 
 
 class _Node(msgspec.Struct, rename={"name": "LabelName", "kinds": "Subcategory", "parts": "Part"}):
@@ -21,6 +23,7 @@ class _Node(msgspec.Struct, rename={"name": "LabelName", "kinds": "Subcategory",
 
 
 def read_parents(source: Location) -> dict[str, set[str]]:
+    """Return the direct parents of every class in the file, by the file's own names."""
     parents: dict[str, set[str]] = {}
     waiting = [read_json(source, _Node, "a class hierarchy in Open Images' format")]
     while waiting:
@@ -33,39 +36,54 @@ def read_parents(source: Location) -> dict[str, set[str]]:
 
 
 def read_ancestors(source: Location, labels: Sequence[Label]) -> list[set[int]]:
-    """Each label's ancestors. The file may know a label by its Freebase id, its id or its name."""
+    """Return the positions of each label's ancestors."""
     parents = read_parents(source)
-    keys = [next((key for key in (own.freebase, own.id, own.name) if key in parents), "") for own in labels]
+    keys = [_key_in(parents, label) for label in labels]
     if not any(keys):
-        raise InputError(
-            f"{source}: this hierarchy has none of the data set's classes. Give the one that belongs to it."
-        )
+        raise SourceError(source, "this hierarchy has none of the data set's classes. Give the one that belongs to it.")
     ancestors = []
     for key in keys:
         found = reachable(key, parents) if key else set()
         if key in found:
-            raise InputError(f"{source}: '{key}' is its own ancestor. Break the circle.")
+            raise SourceError(source, f"'{key}' is its own ancestor. Break the circle.")
         ancestors.append({position for position, other in enumerate(keys) if other in found})
     return ancestors
 
 
+def _key_in(keys: Collection[str], label: Label) -> str:
+    """Return what a hierarchy calls a label: its Freebase id, its id or its name; or "" if it lacks the label."""
+    return next((key for key in (label.freebase, label.id, label.name) if key in keys), "")
+
+
 def with_relatives(labels: Indices, relatives: Sequence[Sequence[int]]) -> tuple[Indices, Indices]:
-    """Return positions in `labels`, each once with its own label and once with each relative."""
+    """Repeat each entry of `labels` once for each relative of its label. Return the positions and their labels.
+
+    If label 0 has the relative 2 and label 1 has none, [1, 0] gives the positions [0, 1, 1] and labels [1, 0, 2].
+    """
     if not any(relatives):
         return np.arange(len(labels)), labels
-    families = [[label, *own] for label, own in enumerate(relatives)]
+    families = [[label, *others] for label, others in enumerate(relatives)]
+    members = np.fromiter(chain(*families), np.int32)
     sizes = np.array([len(family) for family in families])
+    family_starts = np.cumsum(sizes) - sizes
     position = np.repeat(np.arange(len(labels)), sizes[labels])
-    within = np.arange(len(position)) - np.searchsorted(position, position)
-    return position, np.fromiter(chain(*families), np.int32)[(np.cumsum(sizes) - sizes)[labels][position] + within]
+    within_family = np.arange(len(position)) - np.searchsorted(position, position)
+    return position, members[family_starts[labels][position] + within_family]
 
 
 def descendants_of(ancestors: Sequence[Collection[int]]) -> list[list[int]]:
-    return [[label for label, own in enumerate(ancestors) if ancestor in own] for ancestor in range(len(ancestors))]
+    """Return each label's descendants, given each label's ancestors."""
+    descendants: list[list[int]] = [[] for _ in ancestors]
+    for label, above in enumerate(ancestors):
+        for ancestor in above:
+            descendants[ancestor].append(label)
+    return descendants
 
 
-def reachable(start: Any, parents: Any) -> set[Any]:
-    found, frontier = set[Any](), set(parents[start])
+def reachable(start: Key, parents: Mapping[Key, Collection[Key]]) -> set[Key]:
+    """Return all ancestors of `start`. It is among them only if it lies on a circle."""
+    found: set[Key] = set()
+    frontier = set(parents[start])
     while frontier:
         found |= frontier
         frontier = {parent for node in frontier for parent in parents[node]} - found

@@ -20,34 +20,34 @@ class Label:
 
 
 def written_id(text: str) -> int | str:
-    """An id as JSON should hold it: a number where that loses nothing."""
+    """Return an id as JSON should hold it: a number where that loses nothing."""
     return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
 
 
 def id_order(label_id: int | str) -> tuple[bool, int | str]:
-    """Sorts numbers by value, and before text."""
+    """Return a key that sorts numbers by value, and before text."""
     return isinstance(label_id, str), label_id
 
 
 def printed_names(labels: Sequence[Label]) -> list[str]:
-    """Each label's name, as `name#id` where its data set uses the name twice."""
+    """Return each label's name, as `name#id` where its data set uses the name twice."""
     uses = Counter((label.dataset, label.name) for label in labels)
     return [label.name if uses[label.dataset, label.name] == 1 else f"{label.name}#{label.id}" for label in labels]
 
 
 def references(labels: Sequence[Label]) -> list[str]:
-    """How users refer to each label: `dataset:name`."""
+    """Return how users refer to each label: `dataset:name`."""
     return [f"{label.dataset}:{name}" for label, name in zip(labels, printed_names(labels), strict=True)]
 
 
 def find_label(reference: str, labels: Sequence[Label], source: str) -> int:
     """Return the position of `dataset:name`, `dataset:name#id` or `dataset:id`, tried in that order."""
     dataset, _, wanted = (part.strip() for part in reference.partition(":"))
-    own = {index: label for index, label in enumerate(labels) if label.dataset == dataset}
+    candidates = {index: label for index, label in enumerate(labels) if label.dataset == dataset}
     found = (
-        [index for index, label in own.items() if label.name == wanted]
-        or [index for index, label in own.items() if f"{label.name}#{label.id}" == wanted]
-        or [index for index, label in own.items() if label.id == wanted]
+        [index for index, label in candidates.items() if label.name == wanted]
+        or [index for index, label in candidates.items() if f"{label.name}#{label.id}" == wanted]
+        or [index for index, label in candidates.items() if label.id == wanted]
     )
     if len(found) == 1:
         return found[0]

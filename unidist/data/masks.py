@@ -35,60 +35,66 @@ class MaskResult(msgspec.Struct, gc=False):
 
 
 def segmentations(annotations: Annotations) -> Iterator[bytes | None]:
-    """Each box's `segmentation` as JSON, in pixels."""
+    """Yield each box's `segmentation` as JSON, in pixels."""
     boxes = annotations.boxes
     for text, image in zip(boxes.mask.to_pylist(), boxes.image, strict=True):
         if text is None or annotations.masks_in_pixels:
             yield text
         else:
-            scaled = (np.reshape(own, (-1, 2)) * annotations.images.size[image] for own in msgspec.json.decode(text))
+            size = annotations.images.size[image]
+            scaled = [np.reshape(polygon, (-1, 2)) * size for polygon in msgspec.json.decode(text)]
             yield msgspec.json.encode([polygon.ravel().tolist() for polygon in scaled])
 
 
 def encode_truth(annotations: Annotations) -> pa.Array:
-    """Every object's mask. It is an error if one has none."""
+    """Return every box's mask as compressed run lengths. Raises `InputError` if one has none."""
     boxes = annotations.boxes
     return encode_all(list(segmentations(annotations)), annotations.images.size[boxes.image], annotations.place)
 
 
 def encode_given(annotations: Annotations) -> pa.Array:
-    """Null for an object without a mask, and for one in an image of unknown size."""
+    """Return each box's mask as compressed run lengths; null if it has none, or its image's size is unknown."""
     sizes = annotations.images.size[annotations.boxes.image]
     masks = list(segmentations(annotations))
     given = np.array([mask is not None for mask in masks], bool) & sizes.all(axis=1)
     rows = np.flatnonzero(given)
-    found = encode_all([masks[row] for row in rows], sizes[rows], lambda at: annotations.place(rows[at]))
+    found = encode_all([masks[row] for row in rows], sizes[rows], lambda index: annotations.place(rows[index]))
     return found.take(pa.array(np.cumsum(given) - 1, mask=~given))
 
 
 def decoded(masks: Sequence[bytes | None], width: int, height: int) -> NDArray[np.uint8]:
-    """(n, height, width) ones and zeros from compressed run lengths; all zeros for None."""
+    """Turn compressed run lengths into (n, height, width) ones and zeros. None gives all zeros."""
     empty = encoded(RunLengths((height, width), [height * width]), width, height)
     packed: Any = [{"size": [height, width], "counts": mask or empty} for mask in masks]
     return coco_mask.decode(packed).transpose(2, 0, 1)
 
 
 def compressed(masks: NDArray[Any]) -> list[bytes]:
-    """The reverse of `decoded`."""
+    """Turn (n, height, width) ones and zeros into compressed run lengths."""
     packed: Any = coco_mask.encode(np.asfortranarray(masks.transpose(1, 2, 0), np.uint8))
-    return [own["counts"] for own in packed]
+    return [mask["counts"] for mask in packed]
 
 
 def boxes_around(masks: pa.Array, sizes: Indices) -> Floats:
+    """Return the (n, 4) boxes around compressed run lengths. `sizes` holds their images' widths and heights."""
     packed: Any = [
-        {"size": size[::-1], "counts": own} for own, size in zip(masks.to_pylist(), sizes.tolist(), strict=True)
+        {"size": size[::-1], "counts": mask} for mask, size in zip(masks.to_pylist(), sizes.tolist(), strict=True)
     ]
     return np.reshape(coco_mask.toBbox(packed) if packed else [], (-1, 4))
 
 
 def encode_all(masks: Sequence[bytes | Segmentation | None], sizes: Indices, place: Callable[[int], str]) -> pa.Array:
-    """`sizes` holds each one's image's width and height, and `place` names a row in an error."""
+    """Return masks as compressed run lengths.
+
+    `sizes` holds the width and height of each mask's image, and `place` names a row in an error.
+    """
     # Detectors write compressed run lengths, which need only their size checked.
-    ready = [own.counts if type(own) is RunLengths and type(own.counts) is str else None for own in masks]
-    stated = chain.from_iterable(own.size if type(own) is RunLengths else (0, 0) for own in masks)
+    texts: list[Any] = [
+        mask.counts if type(mask) is RunLengths and type(mask.counts) is str else None for mask in masks
+    ]
+    stated = chain.from_iterable(mask.size if type(mask) is RunLengths else (0, 0) for mask in masks)
     misfit = (np.fromiter(stated, float, 2 * len(masks)).reshape(-1, 2)[:, ::-1] != sizes).any(axis=1)
-    texts: list[Any] = ready
-    for row in np.flatnonzero(misfit | np.array([own is None for own in ready], bool)).tolist():
+    for row in np.flatnonzero(misfit | np.array([text is None for text in texts], bool)).tolist():
         try:
             if (mask := masks[row]) is None:
                 raise ValueError("there is no mask, so masks cannot be scored")
@@ -99,7 +105,7 @@ def encode_all(masks: Sequence[bytes | Segmentation | None], sizes: Indices, pla
 
 
 def encoded(segmentation: bytes | Segmentation, width: int, height: int) -> bytes:
-    """COCO's compressed run lengths. Raises `ValueError` with the cause."""
+    """Return one mask as compressed run lengths. A width of 0 is unknown. Raises `ValueError` with the cause."""
     found = _decode(segmentation) if isinstance(segmentation, bytes) else segmentation
     if not isinstance(found, RunLengths):
         if not width:
@@ -123,7 +129,7 @@ def encoded(segmentation: bytes | Segmentation, width: int, height: int) -> byte
 
 
 def bounds(segmentation: bytes) -> tuple[float, ...] | None:
-    """The box around a mask, as x, y, width and height."""
+    """Return the box around a mask, as x, y, width and height; None if the mask is not valid."""
     try:
         found = _decode(segmentation)
         if isinstance(found, RunLengths):
@@ -136,5 +142,6 @@ def bounds(segmentation: bytes) -> tuple[float, ...] | None:
 
 
 def _polygons(found: list[list[float] | float]) -> list[list[float]]:
-    """Some tools write a single polygon without a list around it."""
-    return [own for own in found if isinstance(own, list)] or [[own for own in found if isinstance(own, float)]]
+    """Return a list of polygons. Some tools write a single one without a list around it."""
+    polygons = [item for item in found if isinstance(item, list)]
+    return polygons or [[item for item in found if isinstance(item, float)]]

@@ -33,7 +33,7 @@ class SplitConfig(Settings):
 
 
 class DataConfig(Settings):
-    """What data sets that are trained on have in common with unseen ones."""
+    """The settings of any data set, whether it is trained on or unseen."""
 
     train: SplitConfig | None = None
     """The split that is trained on. `val` and `test` take the same keys."""

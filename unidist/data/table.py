@@ -29,21 +29,21 @@ class Columns:
         return len(next(iter(vars(self).values())))
 
     def take(self, rows: Indices) -> Self:
-        return type(self)(
-            *(
-                column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows)
-                for column in vars(self).values()
-            )
-        )
+        """Return a table of these rows."""
+        columns = vars(self).values()
+        taken = [
+            column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows) for column in columns
+        ]
+        return type(self)(*taken)
 
     def digest(self) -> str:
-        """Stands for the content."""
+        """Return a hash of all columns."""
         return _digest(*vars(self).values())
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join tables whose columns are all NumPy arrays."""
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(**joined_arrays([vars(part) for part in parts]))
 
 
 Table = TypeVar("Table", bound=Columns)
@@ -60,7 +60,7 @@ class Images(Columns):
 
     @classmethod
     def of(cls, ids: pa.Array, files: pa.Array, sizes: ArrayLike) -> Self:
-        """A size that no image can have is unknown."""
+        """Make the table from what a file states. A size that no image can have counts as unknown."""
         stated = np.asarray(sizes, np.float64).reshape(-1, 2)
         known = ((stated >= 1) & (stated < 2**31)).all(axis=1, keepdims=True)
         size = np.where(known, stated, 0).round().astype(np.int32)
@@ -110,21 +110,21 @@ class Annotations:
     title: str = ""  # data set and split
     in_pixels: bool = True  # False while boxes are fractions of images whose size is unknown
     masks_in_pixels: bool = True  # False for polygons in fractions
-    protocol: Protocol = "coco"  # whose rules score it
+    protocol: Protocol = "coco"  # the benchmark by whose rules it is scored
     ancestors: tuple[tuple[int, ...], ...] = ()  # of each label, if there is a hierarchy
 
     def image_file(self, image: int) -> tuple[Location, tuple[int, int]]:
-        """An image's file, and the width and height that its boxes refer to."""
+        """Return an image's file, and the width and height that its boxes refer to."""
         assert self.image_folder is not None
         width, height = self.images.size[image].tolist()
         return self.image_folder / self.images.file[image].as_py(), (width, height)
 
     def place(self, box: int | np.integer[Any]) -> str:
-        """Names a box in a message."""
+        """Return the file, image and object id of a box, for a message."""
         return f"{self.source}, image {self.images.id[self.boxes.image[box]]}, object {self.boxes.id[box]}"
 
     def of_images(self, rows: Indices) -> Self:
-        """Only these images, which must be in order."""
+        """Return the split with only these images. `rows` must be ascending."""
         position = np.full(len(self.images), -1, np.int32)
         position[rows] = np.arange(len(rows))
         boxes = renumbered(self.boxes, "image", position)
@@ -135,25 +135,16 @@ class Annotations:
         return np.bincount(self.boxes.label, minlength=len(self.labels))
 
     def boxes_digest(self) -> str:
-        """Stands for the annotations. It leaves out names, which change no result."""
+        """Return a hash of the annotations. It leaves out names, which change no result."""
         boxes = self.boxes
         verified = () if self.verified is None else tuple(vars(self.verified).values())
         hierarchy = [pa.array(self.ancestors)] if any(self.ancestors) else []
         label_ids = pa.array([label.id for label in self.labels])
-        return _digest(
-            label_ids,
-            self.images.id,
-            boxes.image,
-            boxes.label,
-            boxes.xywh,
-            boxes.crowd,
-            boxes.ignore,
-            *verified,
-            *hierarchy,
-        )
+        columns = boxes.image, boxes.label, boxes.xywh, boxes.crowd, boxes.ignore
+        return _digest(label_ids, self.images.id, *columns, *verified, *hierarchy)
 
     def scoring_digest(self) -> str:
-        """Stands for all that scores depend on."""
+        """Return a hash of all that scores depend on."""
         described = pa.array([self.protocol, *(f"{label.frequency} {label.name}" for label in self.labels)])
         return self.boxes_digest() + _digest(self.boxes.area, described)
 
@@ -163,6 +154,7 @@ class Annotations:
         return len(self.boxes) > 0 and self.boxes.mask.null_count == 0
 
     def masks_digest(self) -> str:
+        """Return a hash of the masks, as the source wrote them."""
         digest = hashlib.sha256()
         for mask in self.boxes.mask:
             digest.update((mask.as_py() or b"") + b";")
@@ -196,6 +188,7 @@ def _digest(*columns: NDArray[Any] | pa.Array) -> str:
 
 
 def joined_arrays(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Arrays:
+    """Concatenate the arrays of the same name."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

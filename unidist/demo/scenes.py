@@ -28,9 +28,11 @@ class Scene:
 
 
 def draw_scene(look: str, random: np.random.Generator, shares: Sequence[float] | None = None) -> Scene:
-    """`shares` says how often each of the `THINGS` is drawn, if not equally."""
-    picture = _background(look, random).resize((SIDE * _OVERSAMPLING,) * 2)
-    pen, cell, things = ImageDraw.Draw(picture), SIDE // _CELLS, []
+    """Draw three to six things on a background. `shares` says how often each of the `THINGS` comes, if not equally."""
+    image = _background(look, random).resize((SIDE * _OVERSAMPLING,) * 2)
+    pen = ImageDraw.Draw(image)
+    cell = SIDE // _CELLS
+    things = []
     for place in random.choice(_CELLS**2, random.integers(3, 7), replace=False):
         kind = str(random.choice(list(THINGS), p=shares))
         width, height = (random.integers(19, 28) + random.integers(-2, 3, 2)).tolist()
@@ -39,8 +41,10 @@ def draw_scene(look: str, random: np.random.Generator, shares: Sequence[float] |
         red, green, blue = np.clip(THINGS[kind] + random.normal(0, 14, 3), 0, 255).astype(int).tolist()
         _draw_thing(pen, kind, (x, y, width, height), (red, green, blue))
         things.append((kind, (x, y, width, height)))
-    picture = picture.reduce(_OVERSAMPLING)
-    return Scene(picture.filter(ImageFilter.GaussianBlur(0.6)) if look == "planks" else picture, things)
+    image = image.reduce(_OVERSAMPLING)
+    if look == "planks":
+        image = image.filter(ImageFilter.GaussianBlur(0.6))
+    return Scene(image, things)
 
 
 def _background(look: str, random: np.random.Generator) -> Image.Image:
@@ -57,22 +61,22 @@ def _background(look: str, random: np.random.Generator) -> Image.Image:
 def _draw_thing(pen: ImageDraw.ImageDraw, kind: str, xywh: tuple[int, int, int, int], colour: Colour) -> None:
     x, y, width, height = (value * _OVERSAMPLING for value in xywh)
 
-    def at(*fractions: tuple[float, float]) -> list[tuple[float, float]]:
+    def points(*fractions: tuple[float, float]) -> list[tuple[float, float]]:
         return [(x + across * width, y + down * height) for across, down in fractions]
 
     dark = (40, 35, 30)
     match kind:
         case "apple":
-            pen.ellipse(at((0, 0), (1, 1)), colour)
-            pen.line(at((0.5, 0), (0.5, 0.25)), dark, 3)
+            pen.ellipse(points((0, 0), (1, 1)), colour)
+            pen.line(points((0.5, 0), (0.5, 0.25)), dark, 3)
         case "pear":
-            pen.ellipse(at((0, 0.35), (1, 1)), colour)
-            pen.polygon(at((0.5, 0), (0.9, 0.55), (0.1, 0.55)), colour)
+            pen.ellipse(points((0, 0.35), (1, 1)), colour)
+            pen.polygon(points((0.5, 0), (0.9, 0.55), (0.1, 0.55)), colour)
         case "crate":
-            pen.rectangle(at((0, 0), (1, 1)), colour)
-            pen.line(at((0, 0), (1, 1)), dark, 2)
+            pen.rectangle(points((0, 0), (1, 1)), colour)
+            pen.line(points((0, 0), (1, 1)), dark, 2)
         case "hazelnut":
-            pen.polygon(at((0.5, 1), (0, 0.5), (0.15, 0), (0.85, 0), (1, 0.5)), colour)
+            pen.polygon(points((0.5, 1), (0, 0.5), (0.15, 0), (0.85, 0), (1, 0.5)), colour)
         case "steel nut":
-            pen.polygon(at((0, 0.5), (0.25, 0), (0.75, 0), (1, 0.5), (0.75, 1), (0.25, 1)), colour)
-            pen.ellipse(at((0.32, 0.32), (0.68, 0.68)), dark)
+            pen.polygon(points((0, 0.5), (0.25, 0), (0.75, 0), (1, 0.5), (0.75, 1), (0.25, 1)), colour)
+            pen.ellipse(points((0.32, 0.32), (0.68, 0.68)), dark)

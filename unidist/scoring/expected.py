@@ -13,14 +13,18 @@ from unidist.scoring.scores import Scores, score_classes, summarise
 def expected_scores(
     annotations: Annotations, detections: Detections, classes: Sequence[Sequence[int]], masks: MaskResults | None = None
 ) -> Scores:
-    """`classes` holds, for each label, the values of `detections.label` that correspond. With none, its AP is 0."""
-    rows = {own: np.flatnonzero(detections.label == own) for own in set().union(*classes)}
-    total, choices = np.zeros(()), np.array([max(len(own), 1) for own in classes])
-    for turn in range(choices.max(initial=1)):
-        picked = [rows[own[turn]] if turn < len(own) else np.zeros(0, int) for own in classes]
-        label = np.repeat(np.arange(len(classes), dtype=np.int32), [len(own) for own in picked])
-        taken = np.concatenate(picked)
-        found = replace(detections.take(taken), label=label)
-        figures, positives = score_classes(annotations, found, masks and masks.take(taken))
+    """Score each label by the mean over its classes. A label without any gets an AP of 0.
+
+    `classes` holds, for each label, the values of `detections.label` that correspond to it.
+    """
+    rows_of_class = {index: np.flatnonzero(detections.label == index) for index in set().union(*classes)}
+    choice_counts = np.array([max(len(choices), 1) for choices in classes])
+    total = np.zeros(())
+    for turn in range(choice_counts.max(initial=1)):  # In turn k, each label gets the detections of its k-th class.
+        picked = [rows_of_class[choices[turn]] if turn < len(choices) else np.zeros(0, int) for choices in classes]
+        label = np.repeat(np.arange(len(classes), dtype=np.int32), [len(rows) for rows in picked])
+        rows = np.concatenate(picked)
+        relabelled = replace(detections.take(rows), label=label)
+        figures, positives = score_classes(annotations, relabelled, None if masks is None else masks.take(rows))
         total = total + figures  # A label that has had all its turns adds 0.
-    return summarise(annotations, total / choices[:, None, None, None], positives)
+    return summarise(annotations, total / choice_counts[:, None, None, None], positives)

@@ -1,7 +1,8 @@
 """Compiled NMS, matching and AP, with COCO's rules and pycocotools' arithmetic.
 
 Detections are given as `image`, (n,), and `xywh`, (n, 4), from the best score to the worst: see `rank`.
-If the truth has `overlaps` of masks, `xywh` has a fifth column, which plus a box is the place of their overlap.
+For matching by masks, `xywh` has a fifth column: a detection's overlap with a ground-truth box is then
+`truth.overlaps[xywh[detection, 4] + box]`. See `MaskTable`.
 """
 
 import numpy as np
@@ -22,7 +23,7 @@ helper = njit(_nrt=False, forceinline=True, error_model="numpy")
 
 
 def rank(image: Indices, score: Floats) -> Indices:
-    """The order of detections: by falling score; ties by image, then as given."""
+    """Return the order of detections: by falling score; ties by image, then as given."""
     # An unstable sort is several times quicker, and ties are few.
     order = np.argsort(-score)
     ranked = score[order]
@@ -44,7 +45,7 @@ def _shared_area(boxes: Floats, box: int, others: Floats, other: int) -> float:
 
 @helper
 def overlap(boxes: Floats, box: int, others: Floats, other: int, other_is_crowd: bool) -> float:
-    """IoU; against a crowd, the share of the box that lies inside it."""
+    """Return the IoU of two boxes; or against a crowd, the share of the box that lies inside it."""
     shared, area = _shared_area(boxes, box, others, other), boxes[box, 2] * boxes[box, 3]
     if shared == 0:
         return 0.0
@@ -53,7 +54,7 @@ def overlap(boxes: Floats, box: int, others: Floats, other: int, other_is_crowd:
 
 @kernel
 def survives_nms(image: Indices, xywh: Floats, iou: float) -> Flags:
-    """Whether each detection overlaps no better survivor in its image by more than `iou`."""
+    """Return whether each detection overlaps no better survivor in its image by more than `iou`."""
     # The survivors of an image form a chain, so that no sorting by image is needed.
     newest = np.full(image.max() + 1 if len(image) else 0, -1, np.int32)
     previous = np.empty(len(image), np.int32)
@@ -73,11 +74,13 @@ def survives_nms(image: Indices, xywh: Floats, iou: float) -> Flags:
 def claim(
     crowd: Flags, ignored: Flags, taken: Flags, first: int, end: int, overlaps: Floats, start: int, iou: float
 ) -> int:
-    """Give a detection the free box in `first` to `end` that it overlaps most; an ignored one only if need be.
+    """Give a detection the free box that it overlaps most, mark that as `taken`, and return the outcome.
 
-    Its overlaps with those boxes are in `overlaps`, from `start`.
+    It chooses among the boxes `first` to `end`, with which its overlaps begin at `overlaps[start]`. It takes an
+    ignored box only if no other one reaches `iou`. A crowd is always free.
     """
-    best, greatest = -1, iou
+    best = -1
+    greatest = iou
     for box in range(first, end):
         shared = overlaps[start + box - first]
         if shared < iou or (taken[box] and not crowd[box]):
@@ -94,6 +97,7 @@ def claim(
 def _claim_for(
     truth: Truth, first: int, end: int, taken: Flags, xywh: Floats, detection: int, iou: float, scratch: Floats
 ) -> int:
+    """Call `claim` with the stored overlaps of masks, or with overlaps of boxes that are computed into `scratch`."""
     if len(truth.overlaps):
         start = np.int64(xywh[detection, 4]) + first
         return claim(truth.crowd, truth.ignored, taken, first, end, truth.overlaps, start, iou)
@@ -104,6 +108,7 @@ def _claim_for(
 
 @helper
 def _end_of_label(truth: Truth, first: int, end: int, label: int) -> int:
+    """Return the first box from `first` on that has a later label, or `end`."""
     while first < end and truth.label[first] <= label:
         first += 1
     return first
@@ -111,14 +116,14 @@ def _end_of_label(truth: Truth, first: int, end: int, label: int) -> int:
 
 @helper
 def boxes_of(truth: Truth, image: int, label: int) -> tuple[int, int]:
-    """The first and the end of an image's boxes of a label."""
+    """Return the range of an image's boxes of a label, as its first row and its end."""
     first = _end_of_label(truth, truth.first_box[image], truth.first_box[image + 1], label - 1)
     return first, _end_of_label(truth, first, truth.first_box[image + 1], label)
 
 
 @helper
 def is_verified(truth: Truth, image: int, label: int) -> bool:
-    """Whether all objects of the label in this image have been drawn, so that a miss is really one."""
+    """Return whether all the label's objects in the image are annotated, so that a miss counts."""
     found = len(truth.first_verified) == 0
     if not found:
         for entry in range(truth.first_verified[image], truth.first_verified[image + 1]):
@@ -128,24 +133,29 @@ def is_verified(truth: Truth, image: int, label: int) -> bool:
 
 @kernel
 def match(truth: Truth, label: int, image: Indices, xywh: Floats, iou: float) -> Outcomes:
-    """Each detection's outcome against the boxes of one label."""
-    taken, scratch = np.zeros(len(truth.label), np.bool_), np.empty(len(truth.label))
+    """Return each detection's outcome against the boxes of one label: `MISS`, `HIT` or `IGNORED`."""
+    taken = np.zeros(len(truth.label), np.bool_)
+    scratch = np.empty(len(truth.label))
     outcomes = np.empty(len(image), np.int8)
     for detection in range(len(image)):
         first, end = boxes_of(truth, image[detection], label)
         outcome = _claim_for(truth, first, end, taken, xywh, detection, iou, scratch)
-        outcomes[detection] = (
-            IGNORED if outcome == MISS and not is_verified(truth, image[detection], label) else outcome
-        )
+        if outcome == MISS and not is_verified(truth, image[detection], label):
+            outcome = IGNORED
+        outcomes[detection] = outcome
     return outcomes
 
 
 @kernel
-def interpolated_precision(hits: Indices, counted: Indices, positives: int) -> float:
-    """COCO's mean over 101 recalls, from the running totals at each hit. NaN without positives."""
+def interpolated_ap(hits: Indices, counted: Indices, positives: int) -> float:
+    """Return COCO's AP, the mean interpolated precision at 101 recalls; NaN without positives.
+
+    `hits` and `counted` are the running totals of hits and of detections, taken at each hit.
+    """
     if positives == 0:
         return np.nan
-    total, best, point = 0.0, 0.0, len(hits) - 1
+    total = best = 0.0
+    point = len(hits) - 1
     for recall in _RECALLS[::-1]:
         while point >= 0 and hits[point] / positives >= recall:
             if hits[point] > 0:
@@ -157,18 +167,20 @@ def interpolated_precision(hits: Indices, counted: Indices, positives: int) -> f
 
 @kernel
 def average_precision(outcomes: Outcomes, positives: int) -> float:
+    """Return the AP of ranked outcomes against so many ground-truth boxes."""
     counted = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
-    return interpolated_precision(np.arange(1, len(counted) + 1), counted, positives)
+    return interpolated_ap(np.arange(1, len(counted) + 1), counted, positives)
 
 
 @kernel
 def resampled_aps(truth: Truth, label: int, image: Indices, outcomes: Outcomes, counts: Indices) -> Floats:
-    """The AP in each resample, in which image i occurs `counts[i, resample]` times."""
+    """Return the AP in each resample, in which image i occurs `counts[i, resample]` times."""
     resamples = counts.shape[1]
     positives = np.zeros(resamples, np.int64)
     for row in truth.positive_image[truth.first_positive[label] : truth.first_positive[label + 1]]:
         positives += counts[row]
-    hits, counted = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
+    hits = np.zeros(resamples, np.int32)
+    counted = np.zeros(resamples, np.int32)
     totals = np.empty((2, resamples, np.count_nonzero(outcomes == HIT)), np.int32)
     point = 0
     for detection in np.flatnonzero(outcomes != IGNORED):
@@ -177,7 +189,7 @@ def resampled_aps(truth: Truth, label: int, image: Indices, outcomes: Outcomes, 
             hits += counts[image[detection]]
             totals[0, :, point], totals[1, :, point] = hits, counted
             point += 1
-    return np.array([interpolated_precision(totals[0, k], totals[1, k], positives[k]) for k in range(resamples)])
+    return np.array([interpolated_ap(totals[0, k], totals[1, k], positives[k]) for k in range(resamples)])
 
 
 @kernel
@@ -186,31 +198,32 @@ def against_all_labels(truth: Truth, image: Indices, xywh: Floats, iou: float, l
 
     Returns each label's AP, and its recall among the first `leading` detections.
     """
-    labels, federated = len(truth.positives), len(truth.first_verified) > 0
-    taken, scratch = np.zeros(len(truth.label), np.bool_), np.empty(len(truth.label))
+    labels = len(truth.positives)
+    federated = len(truth.first_verified) > 0
+    taken = np.zeros(len(truth.label), np.bool_)
+    scratch = np.empty(len(truth.label))
     # Label k's hits fill `counted` from `first_hit[k]`, with the number of detections counted up to each.
     first_hit = np.cumsum(truth.positives) - truth.positives
     counted = np.empty(truth.positives.sum(), np.int64)
-    hits, ignored, verified = (
-        np.zeros(labels, np.int64),
-        np.zeros(labels, np.int64),
-        np.zeros(labels, np.int64),
-    )
+    hits = np.zeros(labels, np.int64)
+    ignored = np.zeros(labels, np.int64)
+    verified = np.zeros(labels, np.int64)  # detections so far in images where the label is verified
     leading_hits = np.zeros(labels)
     for detection in range(len(image)):
         row = image[detection]
         if federated:
             for entry in range(truth.first_verified[row], truth.first_verified[row + 1]):
                 verified[truth.verified[entry]] += 1
-        end, end_of_image = truth.first_box[row], truth.first_box[row + 1]
+        end = truth.first_box[row]  # of the boxes that this detection has been matched against
+        end_of_image = truth.first_box[row + 1]
         # A match needs this much area in common, less a margin for rounding. Nearly all boxes fall short.
         least = 0.0 if len(truth.overlaps) else 0.999 * iou * xywh[detection, 2] * xywh[detection, 3]
         for box in range(end, end_of_image):
             if _shared_area(xywh, detection, truth.xywh, box) < least or box < end:
                 continue
             label = truth.label[box]
-            first, end = box, _end_of_label(truth, box, end_of_image, label)
-            outcome = _claim_for(truth, first, end, taken, xywh, detection, iou, scratch)
+            end = _end_of_label(truth, box, end_of_image, label)
+            outcome = _claim_for(truth, box, end, taken, xywh, detection, iou, scratch)
             if outcome != MISS and truth.partial[box]:  # It has not been counted above.
                 verified[label] += 1
             if outcome == IGNORED:
@@ -221,8 +234,8 @@ def against_all_labels(truth: Truth, image: Indices, xywh: Floats, iou: float, l
                 hits[label] += 1
                 leading_hits[label] += detection < leading
 
-    precisions = np.where(truth.positives > 0, 0.0, np.nan)
+    aps = np.where(truth.positives > 0, 0.0, np.nan)
     for label in np.flatnonzero(hits):
-        own = counted[first_hit[label] : first_hit[label] + hits[label]]
-        precisions[label] = interpolated_precision(np.arange(1, len(own) + 1), own, truth.positives[label])
-    return precisions, leading_hits / truth.positives
+        totals = counted[first_hit[label] : first_hit[label] + hits[label]]
+        aps[label] = interpolated_ap(np.arange(1, len(totals) + 1), totals, truth.positives[label])
+    return aps, leading_hits / truth.positives

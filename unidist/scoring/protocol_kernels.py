@@ -13,7 +13,7 @@ from unidist.scoring.kernels import (
     boxes_of,
     claim,
     helper,
-    interpolated_precision,
+    interpolated_ap,
     is_verified,
     kernel,
     overlap,
@@ -23,8 +23,9 @@ from unidist.scoring.truth import Truth
 
 @kernel
 def earlier_in_image(image: Indices, images: int) -> Indices:
-    """For each detection, the number of earlier ones in the same image."""
-    seen, earlier = np.zeros(images, np.int32), np.empty(len(image), np.int32)
+    """Return, for each detection, the number of earlier ones in the same image."""
+    seen = np.zeros(images, np.int32)
+    earlier = np.empty(len(image), np.int32)
     for detection in range(len(image)):
         earlier[detection] = seen[image[detection]]
         seen[image[detection]] += 1
@@ -34,7 +35,9 @@ def earlier_in_image(image: Indices, images: int) -> Indices:
 @kernel
 def find_spans(truth: Truth, label: int, image: Indices) -> tuple[Indices, Flags, int]:
     """Return `spans`, whether a miss counts for each detection, and the number of overlaps."""
-    spans, verified, total = np.empty((len(image), 3), np.int64), np.empty(len(image), np.bool_), 0
+    spans = np.empty((len(image), 3), np.int64)
+    verified = np.empty(len(image), np.bool_)
+    total = 0
     for detection in range(len(image)):
         first, end = boxes_of(truth, image[detection], label)
         spans[detection, 0], spans[detection, 1], spans[detection, 2] = first, end, total
@@ -45,6 +48,7 @@ def find_spans(truth: Truth, label: int, image: Indices) -> tuple[Indices, Flags
 
 @kernel
 def box_overlaps(truth: Truth, xywh: Floats, spans: Indices, total: int) -> Floats:
+    """Return the `total` overlaps of boxes that `spans` asks for."""
     overlaps = np.empty(total)
     for detection in range(len(spans)):
         first, end, start = spans[detection, 0], spans[detection, 1], spans[detection, 2]
@@ -65,15 +69,18 @@ def coco_curves(
     ious: Floats,
     depths: Indices,
 ) -> Floats:
-    """For each IoU, the AP, and then the recall among each image's first so many `depths` detections."""
+    """Return (IoUs, 1 + depths): the AP, and then the recall within each image's best `depths[k]` detections.
+
+    `depth` is each detection's rank in its image, and `miss_counts` says whether a miss is held against it.
+    """
     figures = np.full((len(ious), 1 + len(depths)), np.nan)
     if positives == 0:
         return figures
     # Most detections are near no box, and are misses at every IoU; only the others are looked at.
-    near = np.flatnonzero(
-        np.array([_best(spans, overlaps, at, crowd, False, True)[1] >= ious[0] for at in range(len(spans))])
-    )
-    if_all_missed, taken = np.cumsum(miss_counts), np.zeros(len(crowd), np.bool_)
+    greatest = np.array([_best(spans, overlaps, index, crowd, False, True)[1] for index in range(len(spans))])
+    near = np.flatnonzero(greatest >= ious[0])
+    if_all_missed = np.cumsum(miss_counts)  # the detections counted so far; matches make a `correction` to it
+    taken = np.zeros(len(crowd), np.bool_)
     counted = np.empty(len(near), np.int64)
     for step in range(len(ious)):
         figures[step, 1:] = 0
@@ -88,7 +95,7 @@ def coco_curves(
                 hits += 1
                 for column in range(len(depths)):
                     figures[step, 1 + column] += depth[detection] < depths[column]
-        figures[step, 0] = interpolated_precision(np.arange(1, hits + 1), counted[:hits], positives)
+        figures[step, 0] = interpolated_ap(np.arange(1, hits + 1), counted[:hits], positives)
         figures[step, 1:] /= positives
         for detection in near:
             taken[spans[detection, 0] : spans[detection, 1]] = False
@@ -97,14 +104,15 @@ def coco_curves(
 
 @kernel
 def open_images_ap(truth: Truth, positives: int, spans: Indices, overlaps: Floats, miss_counts: Flags) -> float:
-    """The challenge's AP: the area under the whole envelope, at IoU 0.5.
+    """Return the challenge's AP: the area under the whole envelope, at IoU 0.5.
 
     A detection tries only the box that it overlaps most. Failing that, it may lie in a group-of box,
     which counts as one object: its first detection is a hit, and the others are ignored.
     """
     if positives == 0:
         return np.nan
-    taken, precisions = np.zeros(len(truth.crowd), np.bool_), np.empty(positives)
+    taken = np.zeros(len(truth.crowd), np.bool_)
+    precisions = np.empty(positives)
     hits = counted = 0
     for detection in range(len(spans)):
         box, shared = _best(spans, overlaps, detection, truth.crowd, False, False)
@@ -130,8 +138,12 @@ def open_images_ap(truth: Truth, positives: int, spans: Indices, overlaps: Float
 def _best(
     spans: Indices, overlaps: Floats, detection: int, crowd: Flags, of_crowds: bool, of_all: bool
 ) -> tuple[int, float]:
-    """The first of the boxes that a detection overlaps most, and that overlap; among all, crowds or others."""
-    first, best, greatest = spans[detection, 0], 0, 0.0
+    """Return the first of the boxes that a detection overlaps most, and that overlap.
+
+    It looks at all boxes if `of_all`; otherwise at the crowds if `of_crowds`, or else at the rest.
+    """
+    first = spans[detection, 0]
+    best, greatest = 0, 0.0
     for box in range(first, spans[detection, 1]):
         shared = overlaps[spans[detection, 2] + box - first]
         if shared > greatest and (of_all or crowd[box] == of_crowds):

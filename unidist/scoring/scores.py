@@ -10,7 +10,7 @@ from unidist.console import log
 from unidist.data.labels import Label, printed_names
 from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections, Flags, Floats, Indices, Protocol, run_starts
-from unidist.errors import InputError
+from unidist.errors import SourceError
 from unidist.parallel import map_in_threads
 from unidist.scoring.kernels import rank
 from unidist.scoring.overlaps import Shapes, box_shapes, mask_shapes
@@ -22,11 +22,12 @@ Scores = dict[str, Any]  # figures, None where undefined; and `classes`, with ea
 IOUS = np.linspace(0.5, 0.95, 10)
 COCO_CAP, LVIS_CAP = 100, 300  # detections of a class in an image, and of all classes
 
-_SIZES = {"": (0, 1e10), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, 1e10)}
+_SIZES = {"": (0, 1e10), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, 1e10)}  # areas in pixels
+_DEPTHS = {"coco": (1, 10, COCO_CAP), "lvis": (LVIS_CAP,)}  # recall is taken among so many detections of an image
 
 
 def score(annotations: Annotations, detections: Detections, masks: MaskResults | None = None) -> Scores:
-    """With `masks`, those are compared, and not the boxes."""
+    """Score detections by the split's protocol. With `masks`, those are compared in place of the boxes."""
     return summarise(annotations, *score_classes(annotations, detections, masks))
 
 
@@ -34,11 +35,10 @@ def score_classes(
     annotations: Annotations, detections: Detections, masks: MaskResults | None = None
 ) -> tuple[Floats, Indices]:
     """Return figures as (labels, sizes, IoUs, AP and then recalls), and each label's boxes that count."""
-    protocol, count = annotations.protocol, len(annotations.labels)
+    protocol = annotations.protocol
+    count = len(annotations.labels)
     if protocol != "openimages" and not annotations.in_pixels:
-        raise InputError(
-            f"{annotations.source}: these boxes are fractions of images that were not found. Set `images`."
-        )
+        raise SourceError(annotations.source, "these boxes are fractions of images that were not found. Set `images`.")
     shapes = box_shapes(annotations, detections) if masks is None else mask_shapes(annotations, detections, masks)
     truth = index_truth(replace(annotations, verified=None) if protocol == "coco" else annotations)
     rows = np.arange(len(detections))
@@ -50,11 +50,12 @@ def score_classes(
     rows = rows[np.argsort(detections.label[rows].astype(np.min_scalar_type(count)), kind="stable")]
     first = run_starts(detections.label[rows], count)
 
-    area = shapes.truth_area[truth.row]
-    ignored = np.array([truth.ignored | (area < low) | (area > high) for low, high in _SIZES.values()])
-    if protocol == "openimages":
+    if protocol == "openimages":  # It has no size ranges, and a group-of box counts as an object.
         ignored = (truth.ignored & ~truth.crowd)[None]
-    positives = np.array([np.bincount(truth.label[~own], minlength=count) for own in ignored])
+    else:
+        area = shapes.truth_area[truth.row]
+        ignored = np.array([truth.ignored | (area < low) | (area > high) for low, high in _SIZES.values()])
+    positives = np.array([np.bincount(truth.label[~flags], minlength=count) for flags in ignored])
     scorer = _Scorer(protocol, truth, ignored, positives, detections, shapes)
     work = [(label, rows[first[label] : first[label + 1]]) for label in range(count)]
     return np.array(list(map_in_threads(_Scorer.score_class, scorer, work))), positives[0]
@@ -70,71 +71,67 @@ class _Scorer:
     shapes: Shapes
 
     def score_class(self, work: tuple[int, Indices]) -> Floats:
-        (label, rows), truth, image = work, self.truth, self.detections.image
+        """Return the figures of one label, given with the rows of its detections."""
+        label, rows = work
+        truth, image = self.truth, self.detections.image
         rows = rows[rank(image[rows], self.detections.score[rows])]
         depth = earlier_in_image(image[rows], len(truth.first_box) - 1)
         if self.protocol == "coco":
             rows, depth = rows[depth < COCO_CAP], depth[depth < COCO_CAP]
         spans, verified, total = find_spans(truth, label, image[rows])
-        overlaps, positives = self.shapes.overlaps(truth, rows, spans, total), self.positives[:, label]
+        overlaps = self.shapes.overlaps(truth, rows, spans, total)
+        positives = self.positives[:, label]
         if self.protocol == "openimages":
             return np.full((1, 1, 1), open_images_ap(truth, positives[0], spans, overlaps, verified))
-        area, depths = self.shapes.area(rows), np.array([1, 10, COCO_CAP] if self.protocol == "coco" else [LVIS_CAP])
-        return np.array(
-            [
-                coco_curves(
-                    truth.crowd,
-                    ignored,
-                    count,
-                    spans,
-                    overlaps,
-                    verified & (area >= low) & (area <= high),
-                    depth,
-                    IOUS,
-                    depths,
-                )
-                for ignored, count, (low, high) in zip(self.ignored, positives, _SIZES.values(), strict=True)
-            ]
-        )
+        area = self.shapes.area(rows)
+        depths = np.array(_DEPTHS[self.protocol])
+        figures = []
+        for ignored, count, (low, high) in zip(self.ignored, positives, _SIZES.values(), strict=True):
+            miss_counts = verified & (area >= low) & (area <= high)
+            figures.append(coco_curves(truth.crowd, ignored, count, spans, overlaps, miss_counts, depth, IOUS, depths))
+        return np.array(figures)
 
 
 def summarise(annotations: Annotations, figures: Floats, positives: Indices) -> Scores:
+    """Average what `score_classes` returns into the protocol's named figures."""
     labels, protocol = annotations.labels, annotations.protocol
-    figures = figures.reshape(len(labels), *figures.shape[1:] or (len(_SIZES), len(IOUS), 4))  # There may be no label.
-    precision = figures[..., 0]
-    parts = {"AP": precision[:, 0], "AP50": precision[:, 0, :1], "AP75": precision[:, 0, 5:6]}
+    if not labels:
+        figures = np.zeros((0, len(_SIZES), len(IOUS), 1 + len(_DEPTHS["coco"])))
+    ap = figures[..., 0]
+    parts = {"AP": ap[:, 0], "AP50": ap[:, 0, :1], "AP75": ap[:, 0, 5:6]}
     if protocol != "openimages":
         sizes = list(enumerate(_SIZES))[1:]
-        parts |= {f"AP{name}": precision[:, size] for size, name in sizes}
+        parts |= {f"AP{name}": ap[:, size] for size, name in sizes}
         if protocol == "lvis":
-            parts |= {f"AP{name}": precision[_of_frequency(labels, name), 0] for name in "rcf"}
-        depths = (1, 10, COCO_CAP) if protocol == "coco" else (LVIS_CAP,)
-        parts |= {f"AR{depth}": figures[:, 0, :, column] for column, depth in enumerate(depths, start=1)}
+            parts |= {f"AP{name}": ap[_of_frequency(labels, name), 0] for name in "rcf"}
+        parts |= {f"AR{depth}": figures[:, 0, :, column] for column, depth in enumerate(_DEPTHS[protocol], start=1)}
         parts |= {f"AR{name}": figures[:, size, :, -1] for size, name in sizes}
     classes = {
-        name: {"AP": _mean(own), "AP50": _mean(own[:1]), "boxes": int(boxes)}
-        for name, own, boxes in zip(printed_names(labels), precision[:, 0], positives, strict=True)
+        name: {"AP": _mean(by_iou), "AP50": _mean(by_iou[:1]), "boxes": int(boxes)}
+        for name, by_iou, boxes in zip(printed_names(labels), ap[:, 0], positives, strict=True)
     }
     return {name: _mean(part) for name, part in parts.items()} | {"classes": classes}
 
 
 def warn_of_crowding(annotations: Annotations, most_per_image: int | None = None) -> None:
-    """Where an image has more objects than it may have detections, even a perfect detector loses AP."""
+    """Warn if an image has more objects than it may have detections, since even a perfect detector then loses AP."""
     boxes = annotations.boxes
     counts = ~boxes.crowd & ~boxes.ignore
-    image, labels = boxes.image[counts].astype(np.int64), max(len(annotations.labels), 1)
-    caps = [(image, 1, most_per_image, "objects")] if most_per_image else []
+    image = boxes.image[counts].astype(np.int64)
+
+    def warn(crowded: Indices, what: str, cap: int) -> None:
+        if len(crowded):
+            message = "%s: %d images, such as %s, have more %s than the %d detections that count, so AP cannot reach 1."
+            log.warning(message, annotations.source, len(crowded), annotations.images.id[crowded[0]], what, cap)
+
+    if annotations.protocol == "lvis":
+        most_per_image = most_per_image or LVIS_CAP
+    if most_per_image:
+        warn(np.flatnonzero(np.bincount(image) > most_per_image), "objects", most_per_image)
     if annotations.protocol == "coco":
-        caps.append((image * labels + boxes.label[counts], labels, COCO_CAP, "objects of one class"))
-    elif annotations.protocol == "lvis" and not most_per_image:
-        caps.append((image, 1, LVIS_CAP, "objects"))
-    for keys, keys_per_image, cap, what in caps:
-        found, objects = np.unique(keys, return_counts=True)
-        if len(crowded := np.unique(found[objects > cap] // keys_per_image)):
-            log.warning(
-                "%s: %d images, such as %s, have more %s than the %d detections that count, so AP cannot reach 1.",
-                *(annotations.source, len(crowded), annotations.images.id[crowded[0]], what, cap),
-            )
+        label_count = max(len(annotations.labels), 1)
+        pairs, objects = np.unique(image * label_count + boxes.label[counts], return_counts=True)
+        warn(np.unique(pairs[objects > COCO_CAP] // label_count), "objects of one class", COCO_CAP)
 
 
 def _of_frequency(labels: Sequence[Label], frequency: str) -> list[int]:

@@ -28,18 +28,22 @@ class Truth(NamedTuple):
 
 
 def index_truth(annotations: Annotations) -> Truth:
-    boxes, images, labels = annotations.boxes, len(annotations.images), len(annotations.labels)
+    """Sort and index a split's boxes for the kernels."""
+    boxes = annotations.boxes
+    images, labels = len(annotations.images), len(annotations.labels)
     row, label = with_relatives(boxes.label, annotations.ancestors)
     pair = boxes.image[row].astype(np.int64) * labels + label
     order = np.argsort(pair, kind="stable")
     row, label, pair = row[order], label[order].astype(np.int32), pair[order]
-    image, ignored = boxes.image[row], (boxes.crowd | boxes.ignore)[row]
+    image = boxes.image[row]
+    ignored = (boxes.crowd | boxes.ignore)[row]
 
     nothing: Indices = np.zeros(0, np.int64)
     first_verified = verified = partial = nothing
     if annotations.verified is not None:
         listed, partial = _verified_pairs(annotations)
-        verified_image, verified = np.divmod(np.setdiff1d(np.union1d(listed, pair), partial), labels)  # A box verifies.
+        complete = np.setdiff1d(np.union1d(listed, pair), partial)  # A box verifies its label in its image.
+        verified_image, verified = np.divmod(complete, labels)
         first_verified = run_starts(verified_image, images)
 
     counting = np.flatnonzero(~ignored)
@@ -65,7 +69,10 @@ def index_truth(annotations: Annotations) -> Truth:
 
 
 def _verified_pairs(annotations: Annotations) -> tuple[Indices, Indices]:
-    """Return all, and the partial ones. What is present has its ancestors; what is absent lacks its descendants."""
+    """Return all verified pairs, and the partial ones, each as `image * labels + label`.
+
+    Where a label is present, so are its ancestors. Where it is absent, so are its descendants.
+    """
     verified, ancestors = annotations.verified, annotations.ancestors
     assert verified is not None
 

@@ -70,7 +70,7 @@ def _inspect(data: bytes) -> tuple[int, tuple[int, int], int, Thumbnails]:
             draft = image.draft("L", (8 * SIDE, 8 * SIDE))
             region = draft[1] if draft else None
             image.load()  # Pillow turns a TIFF here, and PNG's EXIF may follow the pixels.
-            stated = image.getexif().get(ExifTags.Base.Orientation)
+            stated = image.getexif().get(ExifTags.Base.Orientation, 1)
             orientation = int(stated) if stated in range(1, 9) else 1
             if orientation > 4:  # a quarter turn
                 size = size[::-1]
