@@ -1,7 +1,6 @@
 """One warm actor against two, on the evidence test, the costs and a fifth of the bootstrap of twelve data sets."""
 
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from unidist.labelspace.costs.map_cost import MapCost
 from unidist.labelspace.costs.screening import screen
 from unidist.labelspace.solve.search import search
 from unidist.parallel import map_in_threads
-from unidist.pipeline.costs import source_of
-from unidist.pipeline.run import reading
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.detections import FileDetections
+from unidist.pipeline.workspace import reading
 from unidist.storage import locate
 
 TAU = 0.2
@@ -38,14 +38,16 @@ def timed(function, *arguments):
 
 def compare_actors(config: Path) -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # The actors inherit these.
-    with tempfile.TemporaryDirectory() as output, reading(load_config(locate(config), [f"output={output}"])) as run:
-        scorer = source_of(run).union
+    settings = load_config(locate(config))
+    with reading(settings) as workspace:
+        data = load_data(workspace, settings, images=False)
+        scorer = FileDetections(settings, data, data.labels, None).union_scorer
         work(scorer, map_in_threads, 10)
         expected, seconds_here = timed(work, scorer, map_in_threads)
         print(f"in this process: {seconds_here:.1f} s")
         seconds = {}
         for count in (2, 1):
-            mapper = run.cluster.actors(count)
+            mapper = workspace.cluster.actors(count)
             _, start_up = timed(lambda mapper=mapper: list(mapper(max, 0, range(8))))
             work(scorer, mapper, 10)
             results, seconds[count] = timed(work, scorer, mapper)

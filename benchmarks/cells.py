@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from unidist.config import load_config
-from unidist.pipeline.evaluation import evaluate
-from unidist.pipeline.models import partitioned_model
-from unidist.pipeline.run import started
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.evaluation import evaluate_models
+from unidist.pipeline.stages.training import partitioned_training
+from unidist.pipeline.workspace import reading
 from unidist.storage import locate
 
 CONFIG = Path(__file__).parents[1] / "configs/cells.yaml"
@@ -33,9 +34,10 @@ def run(output: Path, *overrides: str) -> dict:
 
 def partitioned_alone(output: Path, root: str) -> dict:
     """Evaluate the partitioned model by itself, since a run scores only its last model on unseen data sets."""
-    with started(load_config(locate(CONFIG), [root, f"output={output}"]), "evaluate") as job:
-        evaluate(job, [partitioned_model(job)])
-    return json.loads((output / "metrics.json").read_text())
+    config = load_config(locate(CONFIG), [root, f"output={output}"])
+    with reading(config) as workspace:
+        data = load_data(workspace, config)
+        return evaluate_models(workspace, config, data, [partitioned_training(workspace, config, data).model]).metrics
 
 
 def print_row(title: str, metrics: dict, model: str) -> None:

@@ -7,12 +7,13 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from unidist.distributed.host import restoring_environment
 
 _DEFAULTS = {
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node's address on loopback
@@ -49,19 +50,24 @@ def running_ray(cpus: int) -> Iterator[None]:
 
 
 def _reread_environment() -> None:
-    """Make Ray forget two variables that it reads only once, and would carry from one cluster to the next."""
-    from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    """Make Ray forget two variables that it reads only once, and would carry from one cluster to the next.
 
-    AuthenticationTokenLoader.instance().reset_cache()
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
-    )
+    Ray has no public way to do so. If a later version drops these names, our own clusters still work, since they all
+    have the same settings.
+    """
+    with suppress(ImportError, AttributeError):
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+        AuthenticationTokenLoader.instance().reset_cache()
+        ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
+            ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
+        )
 
 
 def set_defaults() -> None:
-    """Set the variables of a local Ray, and a new token, unless the user has. Call it before importing Ray."""
-    os.environ.update(_DEFAULTS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)} | dict(os.environ))
+    """Set the variables of a local Ray, with a random token, unless the user has. Call it before importing Ray."""
+    os.environ.update(_DEFAULTS | dict(os.environ))
 
 
 @contextmanager

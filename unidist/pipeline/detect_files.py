@@ -36,14 +36,14 @@ def write_drawings(
     if target.resolved() == folder.resolved() or (is_inside and source == folder):
         raise SourceError(target, "the drawings would land among the images. Name a folder elsewhere.")
     files = {name: target / (name if name.lower().endswith((".jpg", ".jpeg")) else f"{name}.jpg") for name in names}
-    unsigned = [] if overwrite else [name for name in names if not _is_free_or_signed(files[name])]
+    unsigned = set() if overwrite else {name for name in names if not _is_free_or_signed(files[name])}
 
     count = 0
     # Unsigned files come first, so that a refusal comes before any work. One that we would draw the same is ours.
-    for name, image in _load_images(folder, list(dict.fromkeys([*unsigned, *names]))):
+    for name, image in _load_images(folder, sorted(names, key=lambda name: name not in unsigned)):
         found = detector(image, _DRAWN_SCORE if threshold is None else threshold)
         drawn = draw_detections(image, [(each.name, each.score, each.box, each.mask) for each in found])
-        if count < len(unsigned) and name in unsigned and files[name].read() != jpeg_bytes(drawn):
+        if name in unsigned and files[name].read() != jpeg_bytes(drawn):
             raise refusal_to_replace(files[name])
         drawn.info["comment"] = _SIGNATURE
         files[name].write(jpeg_bytes(drawn))

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 from unidist.config import Config
 from unidist.console import log
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
-from unidist.data.images.inspection import IMAGES_PER_SHARD, inspect_here, inspect_images
+from unidist.data.images.inspection import IMAGES_PER_SHARD, ImageFile, inspect_here, inspect_images
 from unidist.data.labels import Label, find_label
 from unidist.data.parents import Parents, ancestors_across, with_parents
 from unidist.data.table import Annotations, Arrays, joined_arrays
@@ -114,7 +113,9 @@ def _unknown_matches(config: Config, datasets: Sequence[Dataset]) -> list[Proble
     return problems
 
 
-def _inspect(workspace: Workspace, fewest_to_store: int, title: str, folder: Location, files: Sequence[Any]) -> Arrays:
+def _inspect(
+    workspace: Workspace, fewest_to_store: int, title: str, folder: Location, files: Sequence[ImageFile]
+) -> Arrays:
     if len(files) < fewest_to_store:
         return inspect_here(title, folder, files)
     stage = workspace.stage("pictures", version=1, split=title, pictures=fingerprint(files))
