@@ -60,7 +60,7 @@ def write_split(folder: Path, name: str, split: str) -> dict:
     folder.mkdir(parents=True, exist_ok=True)
     for image in range(count if is_train else VALIDATION_IMAGES):
         scene = draw_scene("grass", random, shares if is_train else None)
-        scene.picture.save(folder / f"{image}.png")
+        scene.image.save(folder / f"{image}.png")
         images.append({"id": image, "file_name": f"{image}.png", "width": SIDE, "height": SIDE})
         for kind, xywh in scene.things:
             if kind not in classes:

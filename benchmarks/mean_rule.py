@@ -14,7 +14,7 @@ from benchmarks.planted import World, draw_objects, label_ids, near, random_boxe
 from unidist.data.labels import Label
 from unidist.data.table import Annotations, Boxes, Images
 from unidist.labelspace.costs.map_cost import MapCost
-from unidist.labelspace.costs.merged import Mean
+from unidist.labelspace.costs.merged import MeanDetector
 from unidist.labelspace.costs.scorer import MergeScorer
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.search import candidates, search
@@ -74,7 +74,7 @@ def time_mean_rule(world: World) -> None:
                 arrays |= {f"{number}/{name}": array for name, array in drawn.items()}
                 boxes += len(drawn["image"])
         stored += sum(array.nbytes for array in arrays.values())
-        detectors[dataset] = Mean.of([arrays], components, 0.05)
+        detectors[dataset] = MeanDetector.of([arrays], components, 0.05)
 
     scorer = MergeScorer(labels, truths, detectors)
     pairs = [pair for members in components for pair in combinations(members, 2)]

@@ -47,7 +47,7 @@ def write_data(folder: Path) -> None:
     for image in range(IMAGES):
         scene = draw_scene("grass", random)
         size = SIZES[random.choice(len(SIZES), p=SHARES)]
-        scene.picture.resize(size).save(folder / f"{image}.jpg", quality=95)
+        scene.image.resize(size).save(folder / f"{image}.jpg", quality=95)
         images.append({"id": image, "file_name": f"{image}.jpg", "width": size[0], "height": size[1]})
         for kind, xywh in scene.things:
             box = (np.array(xywh) * (size * 2) / SIDE).tolist()

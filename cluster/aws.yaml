@@ -28,7 +28,7 @@ available_node_types:
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256, VolumeType: gp3}}
-  cpu:  # checks pictures and computes merge costs
+  cpu:  # checks images and computes merge costs
     min_workers: 0
     max_workers: 2
     resources: {CPU: 16}

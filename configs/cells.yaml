@@ -3,8 +3,8 @@
 #
 # FOLDER holds:
 #   bccd/     the BCCD/ folder of https://github.com/Shenggan/BCCD_Dataset (MIT; labelled by cosmicad and akshaylamba)
-#   pbc/      the 360x363 and 366x369 pictures, and
-#   raabin/   the 575x575 pictures, of TXL_PBC/ in https://github.com/lugan113/TXL-PBC_Dataset (MIT; labelled
+#   pbc/      the 360x363 and 366x369 images, and
+#   raabin/   the 575x575 images, of TXL_PBC/ in https://github.com/lugan113/TXL-PBC_Dataset (MIT; labelled
 #             semi-automatically by Lu Gan and Xi Li). Keep its layout in both: data.yaml, images/, labels/.
 #   bcdd/     valid/ and test/ of https://github.com/abdullah-qureshi/RBC-Detection-and-Counting-with-Detectron2 (MIT).
 #             It is only scored; `unseen=` leaves it out.

@@ -164,7 +164,7 @@ def write_shapes(folder, images, seed, kinds, *, masks=True):
     folder.mkdir(parents=True, exist_ok=True)
     for image in range(1, images + 1):
         scene = draw_scene("grass", random)
-        scene.picture.save(folder / f"{image}.png")
+        scene.image.save(folder / f"{image}.png")
         boxes += [(image, names.index(kinds[kind]) + 1, xywh) for kind, xywh in scene.things if kind in kinds]
     content = coco(names, boxes, images, SIDE)
     for record in content["annotations"] if masks else ():

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from unidist.config import Config, load_config
 from unidist.data.checks.problems import KEPT_PER_KIND, Problem
 from unidist.data.table import Protocol
+from unidist.distributed.host import restoring_environment
 from unidist.errors import InputError
 from unidist.labelspace.space import LabelSpace
 from unidist.pipeline import jobs, queries
@@ -37,13 +38,15 @@ def check(config: Address, *overrides: str) -> list[Problem]:
     return problems
 
 
+@restoring_environment()  # Importing torch sets variables.
 def run(config: Address, *overrides: str, overwrite: bool = False) -> Result:
     """Do the whole job, or what is left of it."""
     settings = _load(config, overrides)
-    outcome = jobs.run(settings, overwrite=overwrite)
-    return Result(str(settings.output), outcome.space, outcome.metrics)
+    result = jobs.run(settings, overwrite=overwrite)
+    return Result(str(settings.output), result.space, result.metrics)
 
 
+@restoring_environment()
 def unify(config: Address, *overrides: str, overwrite: bool = False) -> LabelSpace:
     """Learn the label space, from the config's `predictions` or from its finished partitioned model."""
     return jobs.unify(_load(config, overrides), overwrite=overwrite)

@@ -28,7 +28,7 @@ spec:
                 requests: {cpu: "6", memory: 48Gi}
                 limits: {memory: 48Gi}
     workerGroupSpecs:
-      - groupName: cpu  # checks pictures and computes merge costs
+      - groupName: cpu  # checks images and computes merge costs
         replicas: 0
         minReplicas: 0
         maxReplicas: 4

@@ -1,4 +1,4 @@
-# Office-Caltech10 as pictures, with amazon's shop photos standing in for web images:
+# Office-Caltech10 as images, with amazon's shop photos standing in for web images:
 #   unidist uml sweep configs/uml/office_pictures.yaml examples.pictures=FOLDER
 #
 # FOLDER is images/ of https://github.com/LeoGautheron/OfficeCaltechDomainAdaptation. The data are those of

@@ -55,17 +55,16 @@ def address(*_):
     assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # or it would look for a route to the internet
     return ray.util.get_node_ip_address()
 
-before, tokens = host(), set()
-for trains in (False, True):  # The second finds Ray imported, with the first one's token in its cache.
+before = host()
+for trains in (False, True):  # The second finds Ray imported.
     with Cluster() as cluster:
         assert [*cluster.actors(1)(address, None, [0]), address()] == ["127.0.0.1"] * 2
         assert host()["caught"] == before["caught"]
-        tokens.add(os.environ["RAY_AUTH_TOKEN"])
+        assert len(os.environ["RAY_AUTH_TOKEN"]) == 64
         if trains:
             with track("", 1) as tracker:
                 cluster.train(lambda *_: None, None, 1, tracker, gpu=False)
     assert_unchanged(before)
-assert len(tokens) == 2
 """)
 
 

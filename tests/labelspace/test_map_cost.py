@@ -9,7 +9,7 @@ from tests.support import class_members, coco, modification_times, random_result
 from unidist.data.labels import Label
 from unidist.labelspace.costs.bootstrap import image_counts
 from unidist.labelspace.costs.evidence import Evidence
-from unidist.labelspace.costs.merged import Mean
+from unidist.labelspace.costs.merged import MeanDetector
 from unidist.labelspace.solve.search import search
 
 SETS = "abc"
@@ -116,7 +116,7 @@ def test_survival_is_that_of_really_copying_the_images(farm, seed):
 def test_the_mean_rule_averages_logits_before_the_sigmoid_and_stages_after():
     logits = np.array([[[2, 4, 9], [-1, 1, 9]], [[2, -12, 9], [2, -12, 9]], [[0, 0, 9], [0, 0, 9]]], np.float32)
     arrays = {"0/image": np.zeros(3, np.int32), "0/xywh": np.float32([[0, 0, 9, 9], [20, 0, 9, 9], [1, 0, 9, 9]])}
-    found = Mean.of([arrays | {"0/logits": logits}], [(4, 5, 6)], 0.05).detect((4, 5))
+    found = MeanDetector.of([arrays | {"0/logits": logits}], [(4, 5, 6)], 0.05).detect((4, 5))
     assert found.score.tolist() == pytest.approx([(1 / (1 + np.exp(-3)) + 0.5) / 2])  # one too weak, one suppressed
 
 

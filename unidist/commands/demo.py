@@ -18,8 +18,8 @@ def demo(
     from unidist.pipeline.demo import is_planted, run_demo
     from unidist.report.terminal import print_run
 
-    outcome = run_demo(locate(output), seed, overrides or (), overwrite=overwrite)
-    print_run(outcome.space, outcome.metrics, locate(output))
-    if not is_planted(outcome.space):
+    result = run_demo(locate(output), seed, overrides or (), overwrite=overwrite)
+    print_run(result.space, result.metrics, locate(output))
+    if not is_planted(result.space):
         raise UnidistError("This is not the label space that was planted in the images.")
     print("This is the label space that was planted in the images.")

@@ -8,5 +8,5 @@ def evaluate(config: ConfigFile, overrides: Overrides = None, overwrite: Overwri
     from unidist.report.terminal import print_run
 
     settings = read_config(config, overrides)
-    outcome = jobs.evaluate(settings, overwrite=overwrite)
-    print_run(outcome.space, outcome.metrics, settings.output)
+    result = jobs.evaluate(settings, overwrite=overwrite)
+    print_run(result.space, result.metrics, settings.output)

@@ -8,5 +8,5 @@ def report(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite
     from unidist.report.terminal import print_run
 
     settings = read_config(config, overrides)
-    outcome = jobs.report(settings, overwrite=overwrite)
-    print_run(outcome.space, outcome.metrics, settings.output)
+    result = jobs.report(settings, overwrite=overwrite)
+    print_run(result.space, result.metrics, settings.output)

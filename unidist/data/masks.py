@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from unidist.data.table import Annotations, Floats, Indices
-from unidist.errors import InputError
+from unidist.errors import SourceError
+from unidist.storage import Location
 
 _FARTHEST = 3e6  # for a polygon's coordinates as one vector: pycocotools needs memory for each pixel of an edge
 
@@ -49,7 +50,9 @@ def segmentations(annotations: Annotations) -> Iterator[bytes | None]:
 def encode_truth(annotations: Annotations) -> pa.Array:
     """Return every box's mask as compressed run lengths. Raises `InputError` if one has none."""
     boxes = annotations.boxes
-    return encode_all(list(segmentations(annotations)), annotations.images.size[boxes.image], annotations.place)
+    return encode_all(
+        list(segmentations(annotations)), annotations.images.size[boxes.image], annotations.source, annotations.record
+    )
 
 
 def encode_given(annotations: Annotations) -> pa.Array:
@@ -58,7 +61,9 @@ def encode_given(annotations: Annotations) -> pa.Array:
     masks = list(segmentations(annotations))
     given = np.array([mask is not None for mask in masks], bool) & sizes.all(axis=1)
     rows = np.flatnonzero(given)
-    found = encode_all([masks[row] for row in rows], sizes[rows], lambda index: annotations.place(rows[index]))
+    found = encode_all(
+        [masks[row] for row in rows], sizes[rows], annotations.source, lambda index: annotations.record(rows[index])
+    )
     return found.take(pa.array(np.cumsum(given) - 1, mask=~given))
 
 
@@ -83,10 +88,12 @@ def boxes_around(masks: pa.Array, sizes: Indices) -> Floats:
     return np.reshape(coco_mask.toBbox(packed) if packed else [], (-1, 4))
 
 
-def encode_all(masks: Sequence[bytes | Segmentation | None], sizes: Indices, place: Callable[[int], str]) -> pa.Array:
+def encode_all(
+    masks: Sequence[bytes | Segmentation | None], sizes: Indices, source: Location, record: Callable[[int], str]
+) -> pa.Array:
     """Return masks as compressed run lengths.
 
-    `sizes` holds the width and height of each mask's image, and `place` names a row in an error.
+    `sizes` holds the width and height of each mask's image, and `record` names a row of `source` in an error.
     """
     # Detectors write compressed run lengths, which need only their size checked.
     texts: list[Any] = [
@@ -100,7 +107,7 @@ def encode_all(masks: Sequence[bytes | Segmentation | None], sizes: Indices, pla
                 raise ValueError("there is no mask, so masks cannot be scored")
             texts[row] = encoded(mask, *sizes[row].tolist())
         except (ValueError, OverflowError) as error:
-            raise InputError(f"{place(row)}: {error}.") from error
+            raise SourceError(source, f"{error}.", record(row)) from error
     return pa.array(texts, pa.large_binary())
 
 

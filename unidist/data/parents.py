@@ -58,6 +58,3 @@ def with_parents(datasets: Sequence[Dataset], parents: Parents, other_labels: Se
         splits = {name: replace(split, ancestors=within) for name, split in dataset.splits.items()}
         result.append(replace(dataset, splits=splits))
     return result
-
-
-with_own_parents = with_parents

@@ -119,9 +119,9 @@ class Annotations:
         width, height = self.images.size[image].tolist()
         return self.image_folder / self.images.file[image].as_py(), (width, height)
 
-    def place(self, box: int | np.integer[Any]) -> str:
-        """Return the file, image and object id of a box, for a message."""
-        return f"{self.source}, image {self.images.id[self.boxes.image[box]]}, object {self.boxes.id[box]}"
+    def record(self, box: int | np.integer[Any]) -> str:
+        """Return the image and object id of a box, for a message."""
+        return f"image {self.images.id[self.boxes.image[box]]}, object {self.boxes.id[box]}"
 
     def of_images(self, rows: Indices) -> Self:
         """Return the split with only these images. `rows` must be ascending."""

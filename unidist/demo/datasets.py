@@ -133,6 +133,6 @@ def _generate(seed: int, images: dict[str, int]) -> Iterator[tuple[str, bytes]]:
 
 def _label(scene: Scene, dataset: _DemoSet) -> tuple[bytes, _Labelled]:
     png = io.BytesIO()
-    scene.picture.save(png, "PNG")
+    scene.image.save(png, "PNG")
     kinds = list(dataset.names)
     return png.getvalue(), [(kinds.index(kind), xywh) for kind, xywh in scene.things if kind in kinds]

@@ -23,7 +23,7 @@ LOOKS: dict[str, Colour] = {"grass": (85, 125, 90), "awning": (150, 135, 145), "
 
 @dataclass(frozen=True)
 class Scene:
-    picture: Image.Image
+    image: Image.Image
     things: list[tuple[str, tuple[int, int, int, int]]]  # kind and xywh
 
 

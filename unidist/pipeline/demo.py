@@ -11,7 +11,7 @@ from unidist.pipeline import jobs
 from unidist.storage import Location
 
 
-def run_demo(output: Location, seed: int, overrides: Sequence[str] = (), *, overwrite: bool = False) -> jobs.Outcome:
+def run_demo(output: Location, seed: int, overrides: Sequence[str] = (), *, overwrite: bool = False) -> jobs.JobResult:
     log.info("Drawing three data sets in %s.", output / "data")
     config = load_config(write_demo(output / "data", seed, overwrite=overwrite), [f"train.seed={seed}", *overrides])
     if config.output != output:

@@ -7,6 +7,7 @@ from PIL import Image
 
 from unidist.data.images.decoding import load_image, upright_rgb
 from unidist.data.labels import written_id
+from unidist.distributed.host import restoring_environment
 from unidist.errors import SourceError, suggest
 from unidist.models import CONFIG, WEIGHTS
 from unidist.models.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
@@ -38,6 +39,7 @@ class Detector:
         device: as torch names them. The default is a GPU if there is one.
     """
 
+    @restoring_environment()  # Importing torch sets variables.
     def __init__(self, run: str | os.PathLike[str], dataset: str | None = None, device: str | None = None) -> None:
         source = locate(os.fspath(run))
         published = read_model(source)

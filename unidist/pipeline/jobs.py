@@ -48,14 +48,14 @@ _ALL_RESULTS = (*results.OF_LABEL_SPACE, *results.OF_MODEL, *results.OF_EVALUATI
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """What a command leaves as an output's current results."""
 
     space: LabelSpace
     metrics: dict[str, Any]  # as in metrics.json; empty if no model was scored
 
 
-def run(config: Config, *, overwrite: bool = False) -> Outcome:
+def run(config: Config, *, overwrite: bool = False) -> JobResult:
     """Do the whole job, or what is left of it."""
     with _started(plan_run(config), "run", _ALL_RESULTS, overwrite, trains=True) as (workspace, plan, data):
         if plan.has_partitioned_model:
@@ -108,7 +108,7 @@ def unify(config: Config, *, overwrite: bool = False) -> LabelSpace:
         return space
 
 
-def evaluate(config: Config, *, overwrite: bool = False) -> Outcome:
+def evaluate(config: Config, *, overwrite: bool = False) -> JobResult:
     """Score the models that are finished, and write the report."""
     with _started(plan_run(config), "evaluate", _ALL_RESULTS, overwrite) as (workspace, plan, data):
         partitioned = model_behind_costs(workspace, plan, data)
@@ -119,7 +119,7 @@ def evaluate(config: Config, *, overwrite: bool = False) -> Outcome:
         return _evaluate_and_report(workspace, plan, data, space, review, models)
 
 
-def report(config: Config, *, overwrite: bool = False) -> Outcome:
+def report(config: Config, *, overwrite: bool = False) -> JobResult:
     """Write the report. If the output has scores, they are first brought up to date."""
     plan = plan_run(config)
     has_scores = (config.output / results.METRICS).is_file()
@@ -132,7 +132,7 @@ def report(config: Config, *, overwrite: bool = False) -> Outcome:
         return _evaluate_and_report(workspace, plan, data, space, review, models)
 
 
-def expand(config: Config, base: Location, max_cost: float, *, overwrite: bool = False) -> Outcome:
+def expand(config: Config, base: Location, max_cost: float, *, overwrite: bool = False) -> JobResult:
     """Add one data set to the run in `base`, which is only read. This is `unify` with that run's classes fixed."""
     plan = plan_expansion(config, base, max_cost)
     warn_if_stale(base)
@@ -266,7 +266,7 @@ def _evaluate_and_report(
     review: Review | None,
     models: Sequence[ModelStage],
     unscored: Sequence[ModelStage] = (),
-) -> Outcome:
+) -> JobResult:
     """Publish the scores of `models`, if there are any, and the report. It also shows the losses of the `unscored`."""
     metrics = {}
     if models:
@@ -274,4 +274,4 @@ def _evaluate_and_report(
         workspace.publish(evaluation.files(), space_digest(space))
         metrics = evaluation.metrics
     workspace.publish({results.REPORT: render_report(workspace, data, space, review, [*unscored, *models], metrics)})
-    return Outcome(space, metrics)
+    return JobResult(space, metrics)

@@ -8,7 +8,7 @@ import numpy as np
 
 from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections, Floats, Indices
-from unidist.errors import InputError, SourceError
+from unidist.errors import SourceError
 from unidist.scoring.protocol_kernels import box_overlaps
 from unidist.scoring.truth import Truth
 
@@ -44,7 +44,9 @@ def mask_shapes(annotations: Annotations, detections: Detections, results: MaskR
     area, pixels = measured.result()
     image_pixels = annotations.images.size.prod(axis=1, dtype=np.int64)
     if (row := _first_misfit(true_pixels, image_pixels[boxes.image])) is not None:
-        raise InputError(f"{annotations.place(row)}: the mask's run lengths do not add up to the image's size.")
+        raise SourceError(
+            annotations.source, "the mask's run lengths do not add up to the image's size.", annotations.record(row)
+        )
     if (row := _first_misfit(pixels, image_pixels[detections.image])) is not None:
         cause = "the mask's run lengths do not add up to its size."
         raise SourceError(results.source, cause, f"result {results.record[row]}")

@@ -16,7 +16,7 @@ from unidist.state import MANIFEST, STAGES, checksum
 from unidist.state.ownership import read_if_whole
 from unidist.storage import Location
 
-__all__ = ["Manifest", "Stage", "array_bytes", "checksum", "fingerprint", "publish", "read_manifests"]
+__all__ = ["Manifest", "Stage", "array_bytes", "checksum", "fingerprint", "read_manifests"]
 
 FORMAT = 1
 
@@ -128,12 +128,6 @@ def read_manifests(output: Location, name: str) -> list[Manifest]:
     folder = output / STAGES / name
     files = [folder / path for path in folder.files() if path.endswith(f"/{MANIFEST}")]
     return [manifest for file in files if (manifest := read_if_whole(file, Manifest, FORMAT))]
-
-
-def publish(file: Location, data: bytes) -> None:
-    """Write a copy of a result, unless it is there already."""
-    if file.read_if_present() != data:
-        file.write(data)
 
 
 def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:

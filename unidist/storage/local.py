@@ -56,6 +56,11 @@ class LocalLocation(Location):
         with suppress(OSError):  # As on S3, a folder goes with its last file.
             Path(self.path).parent.rmdir()
 
+    def delete_all(self) -> None:
+        super().delete_all()
+        with suppress(OSError):  # It may have held only folders, which went with their files.
+            Path(self.path).rmdir()
+
     def remove_drafts(self) -> None:
         with self._explained():
             for draft in Path(self.path).rglob(".*.unfinished"):

@@ -84,11 +84,11 @@ class Location(ABC):
         self.write(source.read())
 
     def remove_drafts(self) -> None:  # noqa: B027
-        """Remove what killed writers left below this folder, where they can leave anything."""
+        """Remove the half-written files that killed writers left below this folder."""
 
     @abstractmethod
     def swap(self, old: bytes | None, new: bytes) -> bool:
-        """Remove the half-written files that killed writers left below this folder."""
+        """Write `new` only if the file holds `old`, or does not exist where `old` is None. Of rivals, one wins."""
 
     @abstractmethod
     def is_file(self) -> bool: ...

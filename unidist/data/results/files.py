@@ -1,10 +1,8 @@
 """Reading result files into detections on a split's images, and writing them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,7 +14,7 @@ from unidist.data.formats.ids import Id, id_column, id_list, positions_of
 from unidist.data.labels import Label, written_id
 from unidist.data.results.tables import read_result_table
 from unidist.data.table import Annotations, Detections, Flags, Floats, Indices, renumbered
-from unidist.errors import InputError, SourceError
+from unidist.errors import SourceError
 from unidist.parsing.json_files import decode_json, read_json
 from unidist.parsing.text import utf8_bytes
 from unidist.storage import Location
@@ -69,7 +67,7 @@ def read_results(source: Location, truth: Annotations, classes: Classes) -> Dete
 
 def read_mask_results(source: Location, truth: Annotations, classes: Classes) -> tuple[Detections, MaskResults]:
     """Read detections with masks, as `read_results` does. Boxes are NaN unless every result has one."""
-    from unidist.data.masks import MaskResult
+    from unidist.data.masks import MaskResult, encode_all
 
     _require_pixels(truth)
     results = read_json(source, list[MaskResult], f"{_MEANING} with masks")
@@ -81,7 +79,8 @@ def read_mask_results(source: Location, truth: Annotations, classes: Classes) ->
     score = np.array([result.score for result in results], float)
     found = _placed(source, truth, classes, image_ids, category_ids, xywh, score)
     _require_finite(source, found.score[:, None])
-    masks = _encoded_masks([result.segmentation for result in results], truth.images.size[found.image], source)
+    segmentations = [result.segmentation for result in results]
+    masks = encode_all(segmentations, truth.images.size[found.image], source, "result {}".format)
     kept = np.flatnonzero(np.array(classes.targets, int)[found.label] >= 0)
     masks = masks if len(kept) == len(masks) else masks.take(kept)
     return _as_labels(found, classes, source), MaskResults(source, masks, kept)
@@ -93,21 +92,6 @@ def results_bytes(detections: Detections, truth: Annotations, labels: Sequence[L
     categories = [written_id(label.id) if label.original is None else label.original for label in labels]
     rows = zip(*(column.tolist() for column in vars(detections).values()), strict=True)
     return msgspec.json.encode([_Result(images[image], categories[label], *rest) for image, label, *rest in rows])
-
-
-def _encoded_masks(masks: Sequence[Any], sizes: Indices, source: Location) -> pa.Array:
-    """Return the masks as compressed run lengths. If that fails, they are tried one by one to name the bad result."""
-    from unidist.data.masks import encode_all
-
-    with suppress(InputError):
-        return encode_all(masks, sizes, str)
-    pieces = []
-    for row, mask in enumerate(masks):
-        try:
-            pieces.append(encode_all([mask], sizes[row : row + 1], str))
-        except InputError as error:
-            raise SourceError(source, f"{error.__cause__}.", f"result {row}") from error
-    return pa.concat_arrays(pieces)
 
 
 def _first(faulty: Flags) -> int | None:

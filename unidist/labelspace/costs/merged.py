@@ -34,7 +34,7 @@ def _after_nms(image: Indices, xywh: NDArray[Any], score: Floats) -> ClassDetect
 
 
 @dataclass(frozen=True)
-class Union:
+class UnionDetector:
     """Pool the members' detections. This works on any detector's output."""
 
     pieces: list[list[ClassDetections]]  # each label's detections, in one piece for each part that has any
@@ -62,7 +62,7 @@ class Union:
 
 
 @dataclass(frozen=True)
-class Mean:
+class MeanDetector:
     """Average the members' logits, which is what averaging their rows of the classifier does."""
 
     arrays: Mapping[str, NDArray[Any]]  # `k/image`, `k/xywh` and `k/logits` for component k

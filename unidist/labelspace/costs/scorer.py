@@ -7,7 +7,7 @@ from functools import cached_property
 from unidist.data.labels import Label
 from unidist.data.table import Indices
 from unidist.labelspace import Group
-from unidist.labelspace.costs.merged import Mean, Union
+from unidist.labelspace.costs.merged import MeanDetector, UnionDetector
 from unidist.scoring.kernels import Outcomes, average_precision, match
 from unidist.scoring.truth import Truth
 
@@ -20,7 +20,7 @@ class MergeScorer:
 
     labels: Sequence[Label]  # grouped by data set, each in the order of its ground truth
     truths: Mapping[str, Truth]  # the ground truth of each data set that has a validation split
-    detectors: Mapping[str, Union | Mean]  # the detections on each of those splits
+    detectors: Mapping[str, UnionDetector | MeanDetector]  # the detections on each of those splits
 
     @cached_property
     def first_label(self) -> dict[str, int]:

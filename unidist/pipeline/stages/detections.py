@@ -60,16 +60,16 @@ class DetectionSource(ABC):
     @cached_property
     def union_scorer(self) -> "MergeScorer":
         """Scores a merge by pooling its members' detections."""
-        from unidist.labelspace.costs.merged import Union
+        from unidist.labelspace.costs.merged import UnionDetector
         from unidist.labelspace.costs.scorer import MergeScorer
 
-        def load(_: None, dataset: str) -> tuple["Truth", Union]:
+        def load(_: None, dataset: str) -> tuple["Truth", UnionDetector]:
             truth, table = self._index_truth(dataset)
             parts = (
                 part if table is None else replace(part, xywh=table.placed(part.image, part.xywh, masks))
                 for part, masks in self._detections(dataset)
             )
-            pooled = Union.of(parts, len(self.labels))
+            pooled = UnionDetector.of(parts, len(self.labels))
             return truth if table is None else table.truth(), pooled
 
         names = list(self._splits)
@@ -122,7 +122,7 @@ class ModelDetections(DetectionSource):
 
     def scorer_for(self, components: Sequence[Group]) -> "MergeScorer":
         """For the `mean` rule, the model runs a second time, now that it is known whose logits are needed."""
-        from unidist.labelspace.costs.merged import Mean
+        from unidist.labelspace.costs.merged import MeanDetector
 
         if self._config.rule == "union":
             return self.union_scorer
@@ -141,7 +141,7 @@ class ModelDetections(DetectionSource):
                     image, xywh = arrays[f"{number}/image"], arrays[f"{number}/xywh"]
                     arrays[f"{number}/xywh"] = table.placed(image, xywh, unpacked_masks([arrays], f"{number}/"))
                 truths[name] = table.truth()
-            detectors[name] = Mean.of([arrays], components, self._config.score_floor)
+            detectors[name] = MeanDetector.of([arrays], components, self._config.score_floor)
         return replace(self.union_scorer, truths=truths, detectors=detectors)
 
     def _gather_logits(self, dataset: str, components: dict[int, Sequence[int]]) -> Arrays:
