@@ -15,7 +15,7 @@ from unidist.distributed.host import restoring_environment
 from unidist.errors import InputError
 from unidist.labelspace.space import LabelSpace
 from unidist.pipeline import jobs, queries
-from unidist.pipeline.score import score_file
+from unidist.pipeline.tools.score import score_file
 from unidist.storage import locate
 
 Address = str | os.PathLike[str]

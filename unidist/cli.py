@@ -50,9 +50,7 @@ app.add_typer(uml, name="uml", help="Learn a metric that carries over to unseen 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2, any other failure with 1."""
     show_logs()
-    warnings.filterwarnings(
-        "ignore", "Image size .* decompression bomb"
-    )  # At twice that size, Pillow refuses an image.
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # Pillow refuses the far larger ones.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     # `ray job stop` sends SIGTERM, and a lost lease acts as SIGINT.

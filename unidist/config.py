@@ -19,7 +19,6 @@ from unidist.storage import Location, locate
 from unidist.training.settings import TrainConfig
 
 FORMAT = 1
-FILE = "resolved_config.yaml"
 _WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
 
 

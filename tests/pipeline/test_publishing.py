@@ -30,14 +30,17 @@ def model(version):
 def kill_after(changes, kind, patch):
     """Let a kind of storage make only so many more writes and deletions."""
     made = count()
-    for name in ("write", "delete"):
 
-        def change(*arguments, real=getattr(kind, name)):
+    def counted(change):
+        def changes_or_dies(*arguments):
             if next(made) >= changes:
                 raise Killed
-            real(*arguments)
+            change(*arguments)
 
-        patch.setattr(kind, name, change)
+        return changes_or_dies
+
+    patch.setattr(kind, "write", counted(kind.write))
+    patch.setattr(kind, "delete", counted(kind.delete))
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])

@@ -15,7 +15,7 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Run the whole job on generated data."""
-    from unidist.pipeline.demo import is_planted, run_demo
+    from unidist.pipeline.tools.demo import is_planted, run_demo
     from unidist.report.terminal import print_run
 
     result = run_demo(locate(output), seed, overrides or (), overwrite=overwrite)

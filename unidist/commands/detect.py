@@ -20,7 +20,7 @@ def detect(
 ) -> None:
     """Run a finished model on new images."""
     from unidist.pipeline.detect import Detector
-    from unidist.pipeline.detect_files import write_drawings, write_results
+    from unidist.pipeline.tools.detect_files import write_drawings, write_results
 
     default = {"coco": "detections.json", "openimages": "detections.csv", "pictures": "detections"}[form]
     target = locate(output or default)

@@ -14,7 +14,7 @@ def export(
     form: Annotated[Literal["coco", "yolo"], typer.Option("--format")] = "coco",
 ) -> None:
     """Write the data sets with the unified labels, for other trainers."""
-    from unidist.pipeline.export import export_datasets
+    from unidist.pipeline.tools.export import export_datasets
 
     export_datasets(read_config(config, overrides), locate(output), form)
     print(f"The data sets are in {locate(output)}. export.json lists the classes that each leaves unlabelled.")

@@ -13,7 +13,7 @@ def init(
     output: Annotated[str, typer.Option(help="The config to write.")] = "unidist.yaml",
 ) -> None:
     """Look at data sets' folders, and write a config for them."""
-    from unidist.pipeline.init import write_config
+    from unidist.pipeline.tools.init import write_config
 
     print(printable(write_config([locate(folder) for folder in folders], locate(output))))
     print(f"This is now in {output}. Next: unidist check {output}, then unidist run {output}")

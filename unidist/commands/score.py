@@ -24,7 +24,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score any detector's results by a benchmark's official rules."""
-    from unidist.pipeline.score import score_file
+    from unidist.pipeline.tools.score import score_file
     from unidist.report.terminal import print_table
     from unidist.report.words import figure
 

@@ -18,7 +18,7 @@ def solve(
     overwrite: Overwrite = False,
 ) -> None:
     """Choose the best label space, given merge costs."""
-    from unidist.pipeline.solve import solve_tables
+    from unidist.pipeline.tools.solve import solve_tables
     from unidist.report.terminal import print_label_space
 
     space = solve_tables(locate(folder), locate(output), lambda_, weighting, overwrite=overwrite)

@@ -14,7 +14,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a job's stages, progress, metrics and last error."""
-    from unidist.pipeline.status import read_status
+    from unidist.pipeline.tools.status import read_status
     from unidist.report.terminal import print_table, say
     from unidist.report.words import figure
 

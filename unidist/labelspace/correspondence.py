@@ -13,8 +13,6 @@ from unidist.labelspace.space import LabelSpace
 from unidist.parsing.csv_files import csv_bytes
 from unidist.storage import Location
 
-FILE = "correspondences.csv"
-
 _FARTHEST = 0.6  # cosine distance; the paper's theta
 _SHORTEST_AFFIX = 2  # letters
 

@@ -1,17 +1,19 @@
 """The names of the results at the top of an output, and how they depend on each other."""
 
+from unidist.labelspace import space
+from unidist.labelspace.formats import tables
 from unidist.models import CONFIG, MODEL, WEIGHTS
+from unidist.report import REPORT as REPORT
 from unidist.training import BEST
 
-LABEL_SPACE = "label_space.json"
-LABELS = "labels.csv"
-MERGE_COSTS = "merge_costs.csv"
+LABEL_SPACE = space.FILE
+LABELS = tables.LABELS
+MERGE_COSTS = tables.MERGE_COSTS
 RELATIONS = "relations.csv"
 EXPANSION = "expansion.csv"
 RESOLVED_CONFIG = "resolved_config.yaml"
 METRICS = "metrics.json"
 CORRESPONDENCES = "correspondences.csv"
-REPORT = "report.html"
 PREDICTIONS = "predictions"
 CHECKSUMS = "checksums.json"  # in a model's folder
 SWEEP = "sweep.json"

@@ -12,8 +12,6 @@ from unidist.data.labels import Label, references
 from unidist.labelspace.costs.evidence import Evidence
 from unidist.parsing.csv_files import csv_bytes
 
-FILE = "relations.csv"
-
 _FEWEST_BOXES = 5
 _LEAST_OWN_RECALL = 0.3
 _PARENT_COVERS = 0.7  # of what the child's own head finds

@@ -1,0 +1,1 @@
+"""What stands before and after a run: a first config, the demo, scores, exports, detections and the status."""
