@@ -21,7 +21,7 @@ from unidist.uml.sweep.methods import Trial
 from unidist.uml.sweep.result import conclude, describe_lead
 from unidist.uml.sweep.search import _optuna_waves
 from unidist.uml.sweep.selection import Estimate, choose
-from unidist.uml.sweep.trials import Bench, Outcome
+from unidist.uml.sweep.trials import Bench, TrialOutcome
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +102,9 @@ def test_optuna_moves_towards_what_is_accurate():
     config, outcomes = SearchConfig(method="optuna", trials=32, trace=(1, 1e4)), []
     optuna.logging.set_verbosity(optuna.logging.INFO)
     for wave in _optuna_waves("SML", config, 0, outcomes):
-        outcomes += [Outcome(trial, "finished", {1: -abs(np.log10(trial.parameters["trace"]) - 3)}) for trial in wave]
+        outcomes += [
+            TrialOutcome(trial, "finished", {1: -abs(np.log10(trial.parameters["trace"]) - 3)}) for trial in wave
+        ]
     assert (
         np.median([outcome.accuracy for outcome in outcomes[-8:]])
         > -0.4
@@ -163,7 +165,7 @@ def test_validation_chooses_and_only_test_examples_judge(tmp_path, validation, t
     outcomes = []
     for method, factor in (("Euclidean", np.eye(2)[1:]), ("UML", np.eye(2)[:1])):  # Each sees one axis.
         choice = choose(factor, bench.train, validation, 1, (0,))
-        outcomes.append(Outcome(Trial(method, {}), "finished", {0: choice.accuracy}, choice))
+        outcomes.append(TrialOutcome(Trial(method, {}), "finished", {0: choice.accuracy}, choice))
         bench.stage(outcomes[-1].trial).finish({"factor.npz": array_bytes({"factor": factor})})
 
     result, _ = conclude(bench, outcomes, "web", tests)

@@ -10,10 +10,10 @@ from unidist.report.charts import chart
 from unidist.report.html import render
 from unidist.uml.report.words import trial_settings
 from unidist.uml.sweep.result import SweepResult
-from unidist.uml.sweep.trials import Outcome
+from unidist.uml.sweep.trials import TrialOutcome
 
 
-def sweep_page(title: str, result: SweepResult, outcomes: Sequence[Outcome]) -> bytes:
+def sweep_page(title: str, result: SweepResult, outcomes: Sequence[TrialOutcome]) -> bytes:
     return render(
         "sweep.html",
         package="unidist.uml.report",

@@ -40,7 +40,7 @@ def _boxes_of_run(workspace: Workspace, run: Location, config: SweepConfig) -> l
     """
     if not (run / RESOLVED_CONFIG).is_file() or not (run / LABEL_SPACE).is_file():
         raise InputError(f"{run}: this is not the output of `unidist run` or `unidist unify`. Check examples.run.")
-    changes = {"unseen": {}, "identify_images": config.identify_images}
+    changes: dict[str, object] = {"unseen": {}, "identify_images": config.identify_images}
     data = load_data(workspace, load_config(run / RESOLVED_CONFIG).model_copy(update=changes))
     data.require_images()
     space = bind(read_label_space(run / LABEL_SPACE), data.labels, run / LABEL_SPACE)

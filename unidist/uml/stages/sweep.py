@@ -21,7 +21,7 @@ from unidist.uml.stages.job import sweeping
 from unidist.uml.sweep.metric import Metric, metric_file_names, metric_files
 from unidist.uml.sweep.result import SEEN, TRIALS, SweepResult, conclude, trials_bytes
 from unidist.uml.sweep.search import WaveSearch, count_trials
-from unidist.uml.sweep.trials import Bench, Outcome, run_trial
+from unidist.uml.sweep.trials import Bench, TrialOutcome, run_trial
 
 
 def sweep(config: SweepConfig, *, overwrite: bool = False) -> SweepResult:
@@ -55,7 +55,7 @@ def sweep(config: SweepConfig, *, overwrite: bool = False) -> SweepResult:
     return result
 
 
-def _run_trials(workspace: Workspace, bench: Bench, config: SearchConfig, seed: int) -> list[Outcome]:
+def _run_trials(workspace: Workspace, bench: Bench, config: SearchConfig, seed: int) -> list[TrialOutcome]:
     with track("Running trials", count_trials(config)) as tracker:
         search = WaveSearch(bench, config, seed, tracker.advance)
         if not search.finished:

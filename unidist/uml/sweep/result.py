@@ -10,7 +10,7 @@ from unidist.parsing.csv_files import csv_bytes
 from unidist.uml.examples.table import Examples
 from unidist.uml.sweep.methods import METHODS, Method
 from unidist.uml.sweep.selection import Classifier, Estimate, accuracy, advantage, best
-from unidist.uml.sweep.trials import Bench, Outcome, TrialStatus
+from unidist.uml.sweep.trials import Bench, TrialOutcome, TrialStatus
 
 FORMAT = 1
 TRIALS = "trials.csv"
@@ -47,7 +47,7 @@ class SweepResult(msgspec.Struct):
 
 
 def conclude(
-    bench: Bench, outcomes: Sequence[Outcome], validation: str, tests: Mapping[str, Examples]
+    bench: Bench, outcomes: Sequence[TrialOutcome], validation: str, tests: Mapping[str, Examples]
 ) -> tuple[SweepResult, Classifier]:
     """Choose each method's best trial and the winner on validation, and score them. Return the winner too."""
     train = bench.train
@@ -144,7 +144,7 @@ def bias_matrix(classifier: Classifier, tests: Iterable[Examples]) -> dict[str, 
     return matrix
 
 
-def trials_bytes(outcomes: Sequence[Outcome]) -> bytes:
+def trials_bytes(outcomes: Sequence[TrialOutcome]) -> bytes:
     """Return the content of trials.csv."""
     names = list(dict.fromkeys(name for outcome in outcomes for name in outcome.trial.parameters))
     rows = []

@@ -22,7 +22,7 @@ from unidist.errors import InputError
 from unidist.parallel import in_batches
 from unidist.uml.settings import SearchConfig
 from unidist.uml.sweep.methods import METHODS, Method, Trial, grid, search_space
-from unidist.uml.sweep.trials import Bench, Curve, Outcome, Task
+from unidist.uml.sweep.trials import Bench, Curve, Task, TrialOutcome
 
 _FEWEST_TO_JUDGE = 3  # earlier trials that reached a step
 _STRUCTURAL = ("SML", "UML")  # the methods that have the config's search space, and can be stopped early
@@ -35,7 +35,9 @@ class WaveSearch:
         self._bench = bench
         self._config = config
         self._on_outcome = on_outcome
-        self._outcomes: dict[Method, list[Outcome]] = {method: [] for method in METHODS}  # of the waves that are over
+        self._outcomes: dict[Method, list[TrialOutcome]] = {
+            method: [] for method in METHODS
+        }  # of the waves that are over
         self._waves = {
             method: _optuna_waves(method, config, seed, self._outcomes[method])
             if _uses_optuna(method, config)
@@ -53,7 +55,7 @@ class WaveSearch:
         return not self._unfinished
 
     @property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[TrialOutcome]:
         return [outcome for method in METHODS for outcome in self._outcomes[method]]
 
     def ask(self) -> Task | None:
@@ -80,7 +82,7 @@ class WaveSearch:
                     self._unfinished.append(task)
                     self._waiting.append(task)
 
-    def _outcome(self, task: Task) -> Outcome:
+    def _outcome(self, task: Task) -> TrialOutcome:
         if (outcome := self._bench.stored(task)) is None:
             raise InputError(
                 f"{self._bench.output}: a worker stored a trial here, and this process cannot see it. "
@@ -118,7 +120,9 @@ def _grid_waves(method: Method, config: SearchConfig) -> Iterator[Sequence[Trial
     return iter(in_batches(trials, config.wave))
 
 
-def _optuna_waves(method: Method, config: SearchConfig, seed: int, outcomes: list[Outcome]) -> Iterator[list[Trial]]:
+def _optuna_waves(
+    method: Method, config: SearchConfig, seed: int, outcomes: list[TrialOutcome]
+) -> Iterator[list[Trial]]:
     """Yield the waves that Optuna suggests. The caller appends a wave's results to `outcomes` before the next."""
     import optuna
     from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution

@@ -18,7 +18,7 @@ Curve = dict[int, float]  # validation accuracy, by step
 TrialStatus = Literal["finished", "stopped", "collapsed"]
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class TrialOutcome(msgspec.Struct, frozen=True):
     """How a trial ended. Only a `finished` one has a `choice`, and can be selected."""
 
     trial: Trial
@@ -54,7 +54,7 @@ class Bench:
         scoring = [self.neighbours, self.shares]
         return Stage(self.output, "trial", version=1, examples=self.digest, scoring=scoring, trial=trial)
 
-    def stored(self, task: Task) -> Outcome | None:
+    def stored(self, task: Task) -> TrialOutcome | None:
         """Return the outcome that the task would have, if storage shows it.
 
         Another sweep may have left it with other bars, so the stored curve is held against this task's.
@@ -62,12 +62,12 @@ class Bench:
         stage = self.stage(task.trial)
         if not stage.done:
             return None
-        outcome = msgspec.json.decode(stage.read("outcome.json"), type=Outcome)
+        outcome = msgspec.json.decode(stage.read("outcome.json"), type=TrialOutcome)
         curve = Curve()
         for step, accuracy in outcome.curve.items():
             curve[step] = accuracy
             if accuracy < task.bars.get(step, 0):
-                return Outcome(task.trial, "stopped", curve)
+                return TrialOutcome(task.trial, "stopped", curve)
         return None if outcome.status == "stopped" else outcome
 
     def factor(self, trial: Trial) -> Floats:
@@ -86,7 +86,7 @@ def run_trial(bench: Bench, task: Task) -> Iterator[Mapping[str, float]]:
         curve[fit.steps] = choice.accuracy if choice else 0.0
         yield {"steps": fit.steps, "accuracy": curve[fit.steps]}
         if curve[fit.steps] < task.bars.get(fit.steps, 0):
-            stage.finish({"outcome.json": json_bytes(Outcome(trial, "stopped", curve))})
+            stage.finish({"outcome.json": json_bytes(TrialOutcome(trial, "stopped", curve))})
             return
-    outcome = Outcome(trial, "finished" if choice else "collapsed", curve, choice)
+    outcome = TrialOutcome(trial, "finished" if choice else "collapsed", curve, choice)
     stage.finish({"factor.npz": array_bytes({"factor": fit.factor}), "outcome.json": json_bytes(outcome)})
