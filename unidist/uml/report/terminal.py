@@ -1,9 +1,10 @@
 """The metric-learning job's results, as tables on standard output."""
 
-import math
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
+
+import numpy as np  # before pyarrow, whose wheel would load a libstdc++ too old for conda's matplotlib
 
 from unidist.console import printable
 from unidist.parsing.csv_files import csv_bytes
@@ -49,7 +50,7 @@ def print_experiments(results: ExperimentResults, output: Location) -> None:
 
     def cells(source: Summary, selection: str, size: int | None) -> list[str]:
         averages = (source.unseen(method, selection, size) for method in METHODS)
-        return ["-" if math.isnan(mean) else f"{percent(mean)} ± {percent(spread)}" for mean, spread in averages]
+        return ["-" if np.isnan(mean) else f"{percent(mean)} ± {percent(spread)}" for mean, spread in averages]
 
     print("Accuracy in % on a domain that was left out, with the deviation between seeds:")
     mixed = Summary(results, mixed=True)
