@@ -1,24 +1,14 @@
 import ast
+from collections import Counter
 
 import pytest
 
 from tests.support import ROOT, run_unidist, write
 
 LAYERS = [
-    *("__main__", "cli", "commands", "api", "uml", "pipeline", "demo", "config", "distributed", "report", "training"),
-    *(
-        "models",
-        "labelspace",
-        "scoring",
-        "data",
-        "state",
-        "parsing",
-        "storage",
-        "parallel",
-        "console",
-        "errors",
-        "version",
-    ),
+    *("__main__", "cli", "commands", "api", "uml", "pipeline", "demo", "config", "distributed", "report"),
+    *("training", "models", "labelspace", "scoring", "data", "state", "parsing", "storage", "parallel", "console"),
+    *("errors", "version"),
 ]
 SOLE_IMPORTERS = {"ray": "distributed", "detectron2": "models", "boto3": "storage", "ortools": "labelspace"}
 HEAVY = ("torch", "detectron2", "timm", "ray", "numba")
@@ -43,6 +33,25 @@ def test_imports_point_down():
 def test_each_framework_has_one_importer():
     importers = {(package, layer) for _, layer, (package, *_) in imports() if package in SOLE_IMPORTERS}
     assert importers == set(SOLE_IMPORTERS.items())
+
+
+def test_detectron2_is_known_to_one_model_alone():
+    folders = {file.parent.name for file, _, (package, *_) in imports() if package == "detectron2"}
+    assert folders == {"cascade_rcnn"}
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "unidist").rglob("*.py"))
+    uses = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in uses.items() if count > 1] == []
+
+
+def test_numpy_loads_before_pyarrow():
+    """In a conda environment, pyarrow's wheel would bring in a libstdc++ that is too old for matplotlib."""
+    seen = set()
+    for file, _, (package, *_) in imports():
+        seen.add((file, package))
+        assert package != "pyarrow" or (file, "numpy") in seen, file
 
 
 def test_check_and_solve_need_nothing_heavy(small_demo, tmp_path):

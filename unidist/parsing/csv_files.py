@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy  # noqa: F401  Before pyarrow, whose wheel would load a libstdc++ too old for conda's matplotlib.
 import pyarrow as pa
 import pyarrow.csv
 

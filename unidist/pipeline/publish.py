@@ -147,7 +147,7 @@ class _Receipt(msgspec.Struct):
 def may_replace(file: Location) -> bool:
     """Return whether a single file is absent, or is as `publish_file` left it."""
     data = file.read_if_present()
-    receipt = read_if_whole(_receipt_of(file), _Receipt, FORMAT)
+    receipt = read_if_whole(receipt_of(file), _Receipt, FORMAT)
     return data is None or (receipt is not None and checksum(data) in receipt.sha256)
 
 
@@ -157,9 +157,9 @@ def publish_file(file: Location, data: bytes, *, overwrite: bool) -> None:
     if earlier != data and not overwrite and not may_replace(file):
         raise refusal_to_replace(file)
     checksums = [checksum(content) for content in (data, earlier) if content is not None]
-    _receipt_of(file).write(json_bytes(_Receipt(FORMAT, checksums)))
+    receipt_of(file).write(json_bytes(_Receipt(FORMAT, checksums)))
     file.write(data)
 
 
-def _receipt_of(file: Location) -> Location:
+def receipt_of(file: Location) -> Location:
     return file.parent / f".{file.name}.unidist"

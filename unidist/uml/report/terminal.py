@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-import numpy as np  # before pyarrow, whose wheel would load a libstdc++ too old for conda's matplotlib
+import numpy as np
 
 from unidist.console import printable
 from unidist.parsing.csv_files import csv_bytes

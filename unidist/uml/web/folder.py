@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from unidist.parsing.json_files import json_bytes
-from unidist.pipeline.publish import may_replace, publish_file
+from unidist.pipeline.publish import may_replace, publish_file, receipt_of
 from unidist.state.ownership import read_if_whole, refusal_to_replace
 from unidist.storage import Location
 from unidist.uml.web.harvest import FORMAT, StoredWeb, WebImages, file_stem
@@ -48,6 +48,6 @@ class WebFolder:
 
     def _is_list_without_receipt(self) -> bool:
         """Tell whether the list is from before there were receipts: then only its exact layout shows who wrote it."""
-        if self._earlier is None or (self._folder / f".{SOURCES}.unidist").is_file():
+        if self._earlier is None or receipt_of(self._folder / SOURCES).is_file():
             return False
         return (self._folder / SOURCES).read() == json_bytes(self._earlier)
