@@ -46,10 +46,11 @@ def test_a_formula_is_guarded_in_the_file_and_read_as_it_was(tmp_path):
     assert [row["name"] for _, row in read_csv(locate(write(tmp_path / "a.csv", content)), ["name"])] == names
 
 
-def test_without_a_header_most_lines_decide_the_delimiter(tmp_path):
-    file = locate(write(tmp_path / "a.csv", "Classes, 2024\n\na;Cat, house\nb;Dog;more"))
-    assert read_headerless_csv(file, 2) == [
-        (1, ["Classes, 2024", ""]),
+def test_without_a_header_each_line_has_its_own_delimiter(tmp_path):
+    file = locate(write(tmp_path / "a.csv", 'LabelName,Name\n\na;Cat, house\nb\t"Dog\nc|Eel|more'))
+    assert list(read_headerless_csv(file)) == [
+        (1, ["LabelName", "Name"]),
         (3, ["a", "Cat, house"]),
-        (4, ["b", "Dog", "more"]),
+        (4, ["b", "Dog"]),
+        (5, ["c", "Eel", "more"]),
     ]

@@ -72,6 +72,17 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_one(request, tmp_p
     assert set(seen) == {"old", "new"}
 
 
+def test_a_file_that_the_user_adds_after_a_kill_is_not_lost(tmp_path):
+    output = locate(tmp_path)
+    publisher = Publisher(output)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        kill_after(2, type(output), patch)  # The result is staged and listed.
+        publisher.publish({results.LABELS: b"ours"})
+    write(tmp_path / results.LABELS, "mine")
+    Publisher(output)
+    assert sorted(file.read_text() for file in tmp_path.glob("labels.csv*")) == ["mine", "ours"]
+
+
 @pytest.mark.parametrize("name", ["weights.safetensors", "label_space.json", "config.json"])
 def test_a_changed_model_file_is_refused_by_name_and_restored_by_the_next_run(cli, release, name):
     assert cli("run", release / "run.yaml").code == 0

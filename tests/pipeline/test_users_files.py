@@ -74,6 +74,19 @@ def test_a_users_file_in_an_output_of_the_release_is_not_taken_for_a_result(cli,
     file = write(release / "run/labels.csv", "ImageID,LabelName\n")
     assert_refused(cli("unify", release / "run.yaml"), file)
 
+    file = release / "results/label_space.json"
+    file.write_text(file.read_text().replace('"name": "apple"', '"name": "Apfel"', 1))
+    assert_refused(cli("unify", release / "results.yaml"), file)
+
+    weights = write(release / "sweep/metric/backbone.safetensors", "mine")
+    file = release / "sweep/trials.csv"
+    trials = file.read_text()
+    file.write_text(trials.replace("\n", ",notes\n", 1))
+    assert_refused(cli("uml", "sweep", release / "sweep.yaml"), file)
+    file.write_text(trials)
+    cli("uml", "sweep", release / "sweep.yaml")
+    assert weights.read_text() == "mine"
+
 
 def test_an_edited_result_is_the_users_and_may_be_given_as_the_label_space(cli, release):
     config, file = release / "results.yaml", release / "results/label_space.json"

@@ -37,7 +37,7 @@ def test_a_damaged_list_costs_only_the_checkpoints_whose_checksum_is_lost(checkp
 
 def test_a_later_formats_checkpoints_are_left_alone(checkpoints):
     file = checkpoints.folder / "checkpoints.json"
-    file.write(file.read().replace(b'"format": 1', b'"format": 2'))
-    with pytest.raises(InputError, match="Upgrade, or delete"):
+    file.write(b'{"format": 2, "of another shape": []}')
+    with pytest.raises(InputError, match="Upgrade unidist"):
         checkpoints.newest()
     assert len(checkpoints.folder.files()) == 3

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unidist.console import log
-from unidist.errors import ClusterError, UnidistError
+from unidist.errors import ClusterError, InputError, StorageError, UnidistError
 from unidist.state.access import Access
 from unidist.storage.retries import PATIENCE
 
@@ -84,7 +84,7 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
     nodes = [node for node in _live_nodes() if node["Resources"].get("CPU") and node["NodeID"] not in proven]
     task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_prove)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    calls = [task.options(scheduling_strategy=place).remote(access) for place in places]
+    calls = [task.options(scheduling_strategy=place).remote(access, patient=bool(proven)) for place in places]
     for node, call in zip(nodes, calls, strict=True):
         name = f"On the node {node['NodeManagerAddress']}"
         try:
@@ -93,7 +93,8 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
             raise ClusterError(f"{name}, a first small task does not end. Take the node out.") from error
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, UnidistError):
-                raise type(error.cause)(f"{name}: {error.cause}") from None
+                kind = InputError if isinstance(error.cause, InputError) else StorageError
+                raise kind(f"{name}: {error.cause}") from None
             raise ClusterError(f"{name}, unidist does not run: {error.cause}. Check its packages.") from error
         except ray.exceptions.RuntimeEnvSetupError as error:
             raise ClusterError(f"{name}, the job's runtime environment fails: {error}") from error
@@ -102,8 +103,8 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
         proven.add(node["NodeID"])
 
 
-def _prove(access: Access) -> None:
-    access.prove()
+def _prove(access: Access, patient: bool) -> None:
+    access.prove(patient=patient)
 
 
 def _live_nodes() -> list[dict[str, Any]]:

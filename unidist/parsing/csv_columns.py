@@ -3,14 +3,16 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 from numpy.typing import NDArray
 
 from unidist.errors import SourceError
-from unidist.parsing.csv_files import Header, find_header, split_rows
+from unidist.parsing.csv_files import Header, find_header
 from unidist.parsing.text import LINE_END, parse_number, read_start, utf8_chunks
 from unidist.storage.location import Location
 
@@ -23,7 +25,7 @@ Complain = Callable[[int, str], None]  # takes a line number and what is wrong t
 
 def _refusing(source: Location) -> Complain:
     def refuse(line: int, cause: str) -> None:
-        raise SourceError(source, f"{cause}", f"line {line}")
+        raise SourceError(source, cause, f"line {line}")
 
     return refuse
 
@@ -100,7 +102,7 @@ def read_csv_columns(
     wanted = [name for name in (*required, *optional) if name in header.names]
     first_line = header.line + 1
     for data in _whole_lines(source, header.line):
-        table, misfits = split_rows(data, header.delimiter, width, source, map(header.names.index, wanted))
+        table, misfits = _parse(data, header, wanted, source)
         for row in misfits:
             if row.text.strip(f' \t"{header.delimiter}'):
                 cause = f"the row has {row.actual_columns} cells, and the header {width}."
@@ -112,6 +114,26 @@ def read_csv_columns(
         table = pa.table([pc.utf8_trim(column, ' \t"\xa0') for column in table.columns], names=wanted)
         filled = np.any([pc.not_equal(column, "").to_numpy() for column in table.columns], axis=0)
         yield Rows(complain, table.filter(filled), lines[filled])
+
+
+def _parse(data: bytes, header: Header, wanted: list[str], source: Location) -> tuple[pa.Table, list[Any]]:
+    """Return the `wanted` columns as text, and pyarrow's `InvalidRow` for each row with too many or too few cells."""
+    misfits: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        misfits.append(row)
+        return "skip"
+
+    try:
+        table = pa.csv.read_csv(
+            pa.BufferReader(data),
+            pa.csv.ReadOptions(column_names=header.names, use_threads=False),
+            pa.csv.ParseOptions(delimiter=header.delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside),
+            pa.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise SourceError(source, f"this is not CSV in UTF-8 ({error}). Save it as such.") from error
+    return table, misfits
 
 
 def _whole_lines(source: Location, skipped: int) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """XML files, without entities, and within a limit on nesting."""
 
+import codecs
 import io
 from xml.etree.ElementTree import Element, ParseError
 
@@ -12,11 +13,9 @@ from unidist.storage.location import Location
 
 def read_xml(source: Location) -> Element:
     """Return the root element, with all namespaces dropped."""
-    data = source.read()
-    # Unless its first bytes show the encoding, a file may declare one, which the parser follows.
-    file = (
-        io.BytesIO(data.lstrip()) if encoding_of(data) == "utf-8" else io.StringIO(decode_text(data, source).lstrip())
-    )
+    data = source.read().removeprefix(codecs.BOM_UTF8)
+    is_wide = encoding_of(data) != "utf-8"  # Any other file may declare its encoding, which the parser follows.
+    file = io.StringIO(decode_text(data, source).lstrip()) if is_wide else io.BytesIO(data.lstrip())
     depth = 0
     try:
         for event, element in ElementTree.iterparse(file, ("start", "end")):

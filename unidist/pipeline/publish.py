@@ -17,6 +17,7 @@ from unidist.pipeline import results
 from unidist.state import checksum, lease
 from unidist.state.lease import Lease
 from unidist.state.ownership import clear_if_damaged, read_if_whole, refusal_to_replace, set_aside
+from unidist.state.stage import read_manifests
 from unidist.storage import Location
 
 FORMAT = 1
@@ -28,7 +29,7 @@ class Ledger(msgspec.Struct):
     format: int
     files: dict[str, str]  # the checksum of each result
     label_spaces: dict[str, str]  # the digest of the label space that a result was made for
-    pending: list[str]  # results that are yet to be copied from the staging folder, or removed
+    pending: dict[str, str]  # results yet to be put in place or removed, each with the checksum of what it replaces
 
 
 def read_ledger(output: Location) -> Ledger | None:
@@ -47,7 +48,7 @@ class Publisher:
         self._output = output
         self._overwrite = overwrite
         self._stored = read_ledger(output)
-        self._ledger = self._stored or Ledger(FORMAT, _recognised_results(output), {}, [])
+        self._ledger = self._stored or Ledger(FORMAT, _recognised_results(output), {}, {})
         self._finish_pending()
         self._left_alone = {name for name in inputs if self._is_foreign(name)}
 
@@ -76,25 +77,28 @@ class Publisher:
         staged = [name for name in written if name.partition("/")[0] in changed_tops]
         for name in staged:
             (self._output / STAGING / name).write(written[name])
-            if results.is_model_file(name) and name in changed and not self._overwrite and self._is_foreign(name):
-                set_aside(self._output / name, (self._output / name).read())
 
         checksums = {name: digest for name, digest in self._ledger.files.items() if name not in withdrawn}
         checksums |= {name: checksum(data) for name, data in written.items()}
         spaces = self._ledger.label_spaces | (dict.fromkeys(written, label_space) if label_space else {})
-        self._ledger = Ledger(FORMAT, checksums, spaces, [*staged, *withdrawn])
+        replaced = {name: self._checksum_to_replace(name) for name in (*staged, *withdrawn)}
+        self._ledger = Ledger(FORMAT, checksums, spaces, replaced)
         self._save()
         if self._ledger.pending:
             self._finish_pending()
 
     def _finish_pending(self) -> None:
         """Remove all old files before the first new one is copied, so that no reader finds the two mixed."""
-        for name in reversed(self._ledger.pending):
-            (self._output / name).delete()
+        for name, replaced in reversed(self._ledger.pending.items()):
+            file = self._output / name
+            present = file.read_if_present()
+            if present is not None and checksum(present) not in (replaced, self._ledger.files.get(name)):
+                set_aside(file, present)
+            file.delete()
         for name in self._ledger.pending:
             if name in self._ledger.files and (data := (self._output / STAGING / name).read_if_present()) is not None:
                 (self._output / name).write(data)
-        self._ledger = msgspec.structs.replace(self._ledger, pending=[])
+        self._ledger = msgspec.structs.replace(self._ledger, pending={})
         self._save()
         (self._output / STAGING).delete_all()
 
@@ -102,6 +106,12 @@ class Publisher:
         if self._ledger != self._stored and (self._ledger.files or self._stored):
             (self._output / FILE).write(json_bytes(self._ledger))
             self._stored = self._ledger
+
+    def _checksum_to_replace(self, name: str) -> str:
+        """Return the checksum of what may be lost under this name. Anything else that is found there is set aside."""
+        if self._overwrite:
+            return checksum((self._output / name).read_if_present() or b"")
+        return self._ledger.files.get(name, "")
 
     def _is_foreign(self, name: str) -> bool:
         data = (self._output / name).read_if_present()
@@ -132,7 +142,17 @@ def _recognised_results(output: Location) -> dict[str, str]:
             if fnmatchcase(name, pattern) and file.is_file() and re.match(beginning, file.read(1024), re.DOTALL):
                 present = [other for other in (name, *companions) if (output / other).is_file()]
                 checksums |= {other: checksum((output / other).read()) for other in present}
-    return checksums
+    return {name: digest for name, digest in checksums.items() if not _is_contradicted(output, name, digest)}
+
+
+def _is_contradicted(output: Location, name: str, digest: str) -> bool:
+    """Return whether a checksum that the output keeps elsewhere shows that a result has been changed."""
+    if name == results.LABEL_SPACE:
+        learned = {manifest.files[name].sha256 for manifest in read_manifests(output, "solve")}
+        return bool(learned) and digest not in learned and b'"objective": null' not in (output / name).read(100)
+    if name in results.OF_METRIC:
+        return digest.encode() not in (output / results.METRIC_CONFIG).read()
+    return False
 
 
 def _children(folder: Location) -> list[str]:

@@ -17,9 +17,11 @@ CORRESPONDENCES = "correspondences.csv"
 PREDICTIONS = "predictions"
 CHECKSUMS = "checksums.json"  # in a model's folder
 SWEEP = "sweep.json"
+METRIC_CONFIG = "metric/metric.json"
 
 OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
 OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, CONFIG))
+OF_METRIC = ("metric/metric.npz", "metric/backbone.safetensors")  # whose checksums its config has
 OF_EVALUATION = (CORRESPONDENCES, METRICS)
 
 # What is withdrawn when a result changes. A model took long to train, so it stays, and is reported as stale.
@@ -30,6 +32,7 @@ OUTDATES = {
 }
 
 _JSON = rb'\{\n  "format": 1,\n  "%b": '
+_SEARCHED = b"shrinkage|scale|steps|trace|c1|ratio|eta|k|rank"
 _PLOTS = tuple(f"experiments/{name}.png" for name in ("bias", "training", "selection", "methods"))
 
 # For outputs without a ledger: how each result begins, and the other files that it vouches for.
@@ -47,8 +50,8 @@ BEGINNINGS: dict[str, tuple[bytes, tuple[str, ...]]] = {
     f"{MODEL}/{CONFIG}": (_JSON % b"classes", OF_MODEL[:3]),
     f"{BEST}/{CONFIG}": (_JSON % b"classes", OF_MODEL[4:7]),
     SWEEP: (_JSON % b"validation", ()),
-    "trials.csv": (rb"method,status,steps_taken,", ()),
-    "metric/metric.json": (_JSON % b"method", ("metric/metric.npz", "metric/backbone.safetensors")),
+    "trials.csv": (rb"method,status,steps_taken,accuracy,neighbours,identity_share(,(%b))*\n" % _SEARCHED, ()),
+    METRIC_CONFIG: (_JSON % b"method", OF_METRIC),
     "experiments/experiments.json": (_JSON % b"measurements", _PLOTS),
 }
 

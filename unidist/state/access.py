@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from unidist.errors import InputError, MissingFileError
@@ -23,17 +23,22 @@ class Access:
         access.prove()
         return access
 
-    def prove(self) -> None:
-        """Read a byte of each file, and write to the output."""
-        for file in (*self.files, self.output / lease.FILE):
+    def prove(self, *, patient: bool = False) -> None:
+        """Read a byte of each file, and write to the output.
+
+        Be `patient` once another node has passed. Before that, a store that does not answer is more likely set up
+        wrongly than away.
+        """
+        output = replace(self.output, in_worker=patient)
+        for file in (*self.files, output / lease.FILE):
             try:
-                file.read(1)
+                replace(file, in_worker=patient).read(1)
             except MissingFileError as error:
-                place = file if file in self.files else self.output
+                place = file if file in self.files else output
                 raise InputError(
                     f"{place} is there for the driver only. Put inputs and `output` on S3, or on a disk that all "
                     "nodes share, and give all nodes the same AWS_ENDPOINT_URL."
                 ) from error
-        probe = self.output / f".probe-{uuid.uuid4().hex}"
+        probe = output / f".probe-{uuid.uuid4().hex}"
         probe.write(b"")
         probe.delete()

@@ -59,7 +59,7 @@ def set_aside(file: Location, data: bytes) -> None:
     kept = file.parent / f"{file.name}.damaged-{checksum(data)[:8]}"
     kept.write(data)
     file.delete()
-    log.warning("%s was damaged, and is written anew. What was there is now %s.", file, kept.name)
+    log.warning("%s was damaged or changed, and is written anew. What was there is now %s.", file, kept.name)
 
 
 def _has_stages(output: Location) -> bool:

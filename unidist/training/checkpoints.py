@@ -7,9 +7,9 @@ import safetensors.torch
 from torch import Tensor
 
 from unidist.console import log
-from unidist.errors import InputError, MissingFileError
 from unidist.models.saved import tensor_bytes
-from unidist.parsing.json_files import json_bytes, read_json
+from unidist.parsing.json_files import json_bytes
+from unidist.state.ownership import read_if_whole
 from unidist.state.stage import checksum
 from unidist.storage import Location
 
@@ -71,18 +71,14 @@ class Checkpoints:
     def _listed(self) -> list[_Checkpoint]:
         """Read the list, oldest first. A damaged list is replaced by what can be salvaged from it."""
         file = self.folder / _LIST
-        try:
-            content = read_json(file, _CheckpointList, "a list of checkpoints")
-        except MissingFileError:
+        if content := read_if_whole(file, _CheckpointList, FORMAT):
+            return content.checkpoints
+        if not file.is_file():
             return []
-        except InputError as error:
-            salvaged = self._salvaged(file.read())
-            log.warning("%s Only checkpoints whose checksum is still in it are kept: %d.", error, len(salvaged))
-            self._keep_only(salvaged)
-            return salvaged
-        if content.format > FORMAT:
-            raise InputError(f"{file}: a later unidist wrote these checkpoints. Upgrade, or delete {self.folder}.")
-        return content.checkpoints
+        salvaged = self._salvaged(file.read())
+        log.warning("%s is damaged. Only checkpoints whose checksum is still in it are kept: %d.", file, len(salvaged))
+        self._keep_only(salvaged)
+        return salvaged
 
     def _salvaged(self, damaged_list: bytes) -> list[_Checkpoint]:
         checkpoints = []

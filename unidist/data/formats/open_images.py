@@ -171,10 +171,10 @@ def fractions_of(rows: Rows) -> Floats:
 def _read_descriptions(file: Location) -> dict[str, str]:
     """Return each class's name by its id. Older files have no header, and the columns come in either order."""
     names = {}
-    for line, cells in read_headerless_csv(file, 2):
-        key, name = cells[:2]
-        if not key or not name or "\n" in key + name:  # A line break comes from a quote that is not closed.
+    for line, cells in read_headerless_csv(file):
+        if len(cells) < 2 or not all(cells[:2]):
             raise SourceError(file, "should be a class's id and its name.", f"line {line}")
+        key, name = cells[:2]
         if name.startswith("/m/"):
             key, name = name, key
         if "labelname" not in map(str.lower, cells):
