@@ -4,6 +4,7 @@ The names in `__all__`, here and in `unidist.uml`, and the command line are the 
 Everything else may change.
 """
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """These load on first use, so that the commands start at once."""
+    """Load a public name on first use, so that the commands start at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("unidist.pipeline.detect" if name.startswith("Detect") else "unidist.api"), name)
+    state = random.getstate()  # Importing rich draws from the generator, which is the caller's.
+    module = import_module("unidist.pipeline.detect" if name.startswith("Detect") else "unidist.api")
+    random.setstate(state)
+    return getattr(module, name)

@@ -8,6 +8,8 @@ from unidist.console import log, track
 from unidist.distributed import cluster as cluster_module
 from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError
+from unidist.state.access import Access
+from unidist.storage import locate
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +38,14 @@ def test_an_actors_warnings_and_errors_reach_the_user(cluster, caplog):
     with pytest.raises(InputError, match=r"^file: cause$"):
         list(cluster.actors(2)(complain, None, [0, 1]))
     assert "an image is odd" in caplog.text
+
+
+def test_a_node_that_cannot_read_an_input_says_which_and_why(cluster, tmp_path):
+    from unidist.distributed.machines import prove_access
+
+    list(cluster.actors(1)(max, 0, [0]))  # Ray starts.
+    with pytest.raises(InputError, match=f"On the node 127.0.0.1: {tmp_path}: Is a directory"):
+        prove_access(Access((locate(tmp_path),), locate(tmp_path)), set(), 60)
 
 
 def test_an_actor_that_dies_is_asked_again(cluster, tmp_path):

@@ -59,7 +59,7 @@ def test_the_cluster_wants_its_token(testbed):
 def test_what_the_cluster_can_never_give_is_refused_before_any_work(testbed, data, bucket):
     printed = testbed.submit("run", data / "config.yaml", f"output={bucket}", "train.workers=3").fails()
     assert "train.workers: this job needs 3 CPUs, and the cluster has 2." in printed
-    assert ("Traceback" in printed, list(bucket.files())) == (False, ["run.json"])
+    assert ("Traceback" in printed, list(bucket.files())) == (False, ["published.json", "run.json"])
 
 
 def test_an_output_that_only_the_driver_sees_is_refused_before_any_work(testbed, data):

@@ -60,6 +60,7 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_one(request, tmp_p
             pass
         found = read_model(output)
         version = found.space.classes[0].name
+        assert read_model(output / "model").files == found.files
         assert found.files["weights.safetensors"] == version.encode()
         assert version == "old" or not (output / results.METRICS).is_file()
         in_place = {name: data for name in model("old") if (data := (output / name).read_if_present())}
@@ -145,6 +146,10 @@ def test_an_export_takes_the_outputs_label_space_unless_its_config_says_otherwis
     outcome = cli("export", release / "run.yaml", "--output", tmp_path / "as published")
     assert len(class_members(tmp_path / "as published/label_space.json")) == 6
     assert "model/ is stale" in outcome.err
+    assert "with unify.forbid, which this config lacks" in outcome.err
+
+    outcome = cli("export", release / "run.yaml", "unify.lambda=0", "train.steps=9", "--output", tmp_path / "untrained")
+    assert (outcome.code, "since it cannot be learned again" in outcome.err) == (0, True)
 
     assert cli("solve", release / "run", "--output", release / "run").code == 0  # It knows nothing of rules.
     cli("export", release / "run.yaml", APART, "--output", tmp_path / "by the rule")

@@ -12,6 +12,8 @@ from PIL import Image
 from tests.support import class_members, contents, write
 from unidist.config import load_config
 from unidist.distributed.cluster import Cluster
+from unidist.pipeline.stages.preset import record_preset, resolve_preset
+from unidist.pipeline.workspace import Workspace
 from unidist.storage import locate
 
 DAMAGE = {"empty": lambda data: b"", "cut": lambda data: data[:40], "noise": lambda data: b"\xff\0" * 20}
@@ -72,8 +74,11 @@ def planned_backbone(cli, monkeypatch):
 
 
 @pytest.mark.parametrize(("first", "then", "backbone"), [(1, 0, "resnet50"), (0, 1, "resnet18")])
-def test_auto_follows_the_hardware_once(planned_backbone, release, tmp_path, first, then, backbone):
+def test_auto_follows_the_hardware_once(cli, planned_backbone, release, tmp_path, first, then, backbone):
     arguments = (release / "run.yaml", f"output={tmp_path / 'new'}", "train.workers=1")
+    assert (
+        cli("run", *arguments, "train.preset=auto", "unify.force=[[no:such, label:here]]").code == 2
+    )  # It trains nothing.
     assert planned_backbone(*arguments, gpus=first) == backbone
     assert planned_backbone(*arguments, gpus=then) == backbone
     assert planned_backbone(*arguments, "train.preset=tiny", gpus=then) == "test_resnet"
@@ -94,9 +99,19 @@ def test_a_laptop_reports_on_a_gpus_run_and_keeps_its_model(cli, release, withou
 
     monkeypatch.setattr(Cluster, "gpus", 0)
     monkeypatch.setattr(Cluster, "train", lambda *_, **__: pytest.fail("the model was trained again"))
-    assert "begun with the `full` preset" in cli("train", *arguments).err
+    assert "keeps its `full` preset" in cli("train", *arguments).err
     assert cli("evaluate", *arguments, "unseen=").code == 0
     assert contents(release / "gpu/model") == model
+
+
+def test_the_published_models_preset_outranks_the_recorded_one(release):
+    workspace = Workspace(locate(release / "run"), Cluster())
+    config = load_config(locate(release / "run.yaml"), ["train.preset=auto"])
+    record_preset(workspace, "small")
+    assert resolve_preset(workspace, config, trains=False).train.preset == "small"
+    (manifest,) = release.glob("run/stages/unified/*/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"sizes": null', '"sizes": 6'))  # as `full` has
+    assert resolve_preset(workspace, config, trains=False).train.preset == "full"
 
 
 def test_an_image_of_the_same_name_and_size_is_noticed_by_its_content(cli, release, monkeypatch):
@@ -138,8 +153,26 @@ def test_an_expansion_keeps_parents_and_joins_no_label_to_its_ancestor(cli, rele
     )
 
 
+def test_an_expansion_can_be_expanded(cli, release):
+    def config(name, earlier):
+        results = {head: f"../run/predictions/{head}_on_market.json" for head in ("orchard", "market", "shed")}
+        results |= dict.fromkeys([*earlier, name], results["market"])
+        new = {"val": {"annotations": "market/labels/val"}, "predictions": results}
+        settings = {"extends": "results.yaml", "output": name, "datasets": {name: new}}
+        return write(release / f"{name}.yaml", settings | {"train": {"sampling": {"orchard": 2}}})
+
+    assert cli("expand", release / "results", config("stall", [])).code == 0
+    outcome = cli("expand", release / "stall", config("barn", ["stall"]))
+    assert (outcome.code, "are not known" in outcome.err) == (0, False), outcome.err
+    assert "19 labels make 5 classes" in outcome.out
+
+
 _HOST = """
 import os, random, sys
+state = random.getstate()
+from unidist import check
+assert random.getstate() == state
+
 import numpy, torch
 
 def state():

@@ -52,6 +52,16 @@ def test_overwrite_replaces_it(cli, release, tmp_path):
     assert len(unidist.unify(release / "results.yaml", f"output={tmp_path}", overwrite=True).classes) == 5
 
 
+def test_a_users_file_that_looks_like_a_result_is_safe_also_after_another_job(cli, release, tmp_path):
+    file, arguments = (
+        write(tmp_path / "labels.csv", "dataset,id,name\nmine,1,precious\n"),
+        (release / "results.yaml", f"output={tmp_path}"),
+    )
+    assert_refused(cli("unify", *arguments), file)
+    assert "no partitioned model" in cli("predict", *arguments).err
+    assert_refused(cli("unify", *arguments), file)
+
+
 def test_annotations_in_the_output_are_safe(cli, tmp_path):
     boxes = write(tmp_path / "labels.csv", "ImageID,LabelName,XMin,XMax,YMin,YMax\na,cat,0.1,0.5,0.1,0.5\n")
     before = boxes.read_bytes()
@@ -95,6 +105,7 @@ def test_an_edited_result_is_the_users_and_may_be_given_as_the_label_space(cli, 
     assert_refused(cli("unify", config), file)
     assert "Apfel" in cli("unify", config, f"label_space={file}").out
     assert file.read_bytes() == edited
+    assert not (release / "results/report.html").exists()  # It showed the classes from before the edit.
 
 
 def test_solve_replaces_only_its_own_label_space(cli, release, tmp_path):
@@ -149,6 +160,8 @@ def test_detect_draws_over_its_own_drawings_and_over_no_photo(cli, release, tmp_
     assert cli(*detect, "--threshold", 1).code == 0
     assert contents(tmp_path / "album").keys() == {"a.jpg", "b.jpg"}
     assert contents(tmp_path / "album") != drawn
+    Image.open(photo).rotate(90).save(photo)
+    assert_refused(cli(*detect), photo)
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "orchard/train.json"])

@@ -80,10 +80,10 @@ def test_export_and_solve_write_the_same_files(cli, release, tmp_path, no_worker
 
     solved = release / "answers/solved"
     then = (solved / "label_space.json").read_bytes()
-    assert cli("solve", release / "run", "--output", solved, "--lambda", 0).code == 0
-    assert len(class_members(solved / "label_space.json")) == 11
     assert cli("solve", release / "run", "--output", solved).code == 0
     assert (solved / "label_space.json").read_bytes() == then
+    assert cli("solve", release / "run", "--output", solved, "--lambda", 0).code == 0
+    assert len(class_members(solved / "label_space.json")) == 11
 
 
 @pytest.mark.slow

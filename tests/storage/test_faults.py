@@ -9,6 +9,7 @@ import pytest
 from tests.faults.gate import Gate
 from tests.support import write
 from unidist.errors import StorageError
+from unidist.state.access import Access
 from unidist.storage import locate, retries
 
 
@@ -73,6 +74,19 @@ def test_a_worker_that_gave_up_does_not_wait_again_until_the_store_is_back(bucke
     file.write(b"x")
     away_for(gate, 3)
     assert file.read() == b"x"
+
+
+def test_a_nodes_first_proof_of_access_is_patient_only_if_another_has_passed(bucket, gate, monkeypatch):
+    (bucket / "lock.json").write(b"{}")
+    access = pickle.loads(pickle.dumps(Access((), bucket)))
+    monkeypatch.setattr(retries, "FIRST_PATIENCE", 0)
+    type(bucket)._connection.cache_clear()
+    away_for(gate, 1)
+    with pytest.raises(StorageError, match="That went on"):
+        access.prove()
+    type(bucket)._connection.cache_clear()
+    away_for(gate, 1)
+    access.prove(patient=True)
 
 
 def test_a_listing_goes_on_where_an_outage_stopped_it(bucket, gate):

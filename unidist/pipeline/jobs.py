@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from unidist.config import Config, config_bytes
+from unidist.config import Config, config_bytes, load_config
 from unidist.console import log
 from unidist.errors import InputError, SourceError
 from unidist.labelspace.review.cases import Review
@@ -17,7 +17,7 @@ from unidist.labelspace.space import LabelSpace
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_detector
-from unidist.pipeline.plan import Plan, earlier_config, plan_expansion, plan_run
+from unidist.pipeline.plan import Plan, plan_expansion, plan_run
 from unidist.pipeline.stages.check import CheckedData, load_data
 from unidist.pipeline.stages.evaluation import evaluate_models, find_correspondences
 from unidist.pipeline.stages.label_space import (
@@ -203,9 +203,8 @@ def _results_read_as_input(config: Config) -> list[str]:
         (config.output / results.LABEL_SPACE).resolved(),
     ):
         names.append(results.LABEL_SPACE)
-    with suppress(InputError):  # It may be any file of that name.
-        earlier = earlier_config(config.output)
-        if earlier and config_bytes(earlier) == config_bytes(config):
+    with suppress(InputError):  # It may be missing, or be any file of that name.
+        if config_bytes(load_config(config.output / results.RESOLVED_CONFIG)) == config_bytes(config):
             names.append(results.RESOLVED_CONFIG)
     return names
 

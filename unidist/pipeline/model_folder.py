@@ -43,7 +43,7 @@ def model_files(weights: bytes, config: bytes, space: LabelSpace) -> dict[str, b
 def read_model(source: Location, advice: str = "Give the output of a finished `unidist run`.") -> PublishedModel:
     """Read the model of a run's output, or a model's own folder, and refuse files that do not belong together."""
     # While a model is being published, or after a job was killed doing so, it is whole in the staging folder.
-    folders = (source / MODEL, source / STAGING / MODEL, source)
+    folders = (source / MODEL, source / STAGING / MODEL, source, source.parent / STAGING / source.name)
     folder = next((folder for folder in folders if (folder / CONFIG).is_file()), None)
     if folder is None:
         raise SourceError(source, f"there is no model here. {advice}")

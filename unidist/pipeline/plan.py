@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from unidist.config import Config, load_config
+from unidist.console import log
 from unidist.errors import InputError
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.pipeline import results
@@ -70,7 +71,12 @@ def plan_expansion(config: Config, base: Location, max_cost: float) -> Plan:
         )
     unify = config.unify.model_copy(update={"lambda_": max_cost, "weighting": "none", "bootstrap": 0})
     parents = _with_earlier_parents(config, base)
-    config = config.model_copy(update={"datasets": new, "unify": unify, "parents": parents})
+    train = config.train
+    if isinstance(train.sampling, dict):
+        train = train.model_copy(
+            update={"sampling": {name: share for name, share in train.sampling.items() if name in new}}
+        )
+    config = config.model_copy(update={"datasets": new, "train": train, "unify": unify, "parents": parents})
     if config.has_predictions:
         return Plan(config, Origin.RESULT_FILES, base, fixed)
     advice = "Finish it, or give `predictions` for the new data set."
@@ -80,7 +86,11 @@ def plan_expansion(config: Config, base: Location, max_cost: float) -> Plan:
 def earlier_config(output: Location) -> Config | None:
     """Return the config behind an output's label space, if it is known."""
     file = output / results.RESOLVED_CONFIG
-    return load_config(file) if file.is_file() else None
+    try:
+        return load_config(file) if file.is_file() else None
+    except InputError as error:
+        log.warning("%s So the settings behind that label space are not known.", error)
+        return None
 
 
 def _with_earlier_parents(config: Config, base: Location) -> dict[str, tuple[str, ...]]:

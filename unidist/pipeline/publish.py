@@ -14,9 +14,9 @@ import msgspec
 
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
-from unidist.state import checksum, lease
+from unidist.state import checksum, lease, record
 from unidist.state.lease import Lease
-from unidist.state.ownership import clear_if_damaged, read_if_whole, refusal_to_replace, set_aside
+from unidist.state.ownership import clear_if_damaged, has_stages, read_if_whole, refusal_to_replace, set_aside
 from unidist.state.stage import read_manifests
 from unidist.storage import Location
 
@@ -69,7 +69,9 @@ class Publisher:
         changed = [name for name, data in written.items() if (self._output / name).read_if_present() != data]
         self.require_free(changed)
 
-        outdated = [name for new in changed for name in results.OUTDATES.get(new, ())]
+        outdated = [
+            name for new in (*changed, *files.keys() & self._left_alone) for name in results.OUTDATES.get(new, ())
+        ]
         unwanted = {*outdated, *(name for name, data in files.items() if data is None)} - written.keys()
         withdrawn = [name for name in sorted(unwanted & self._ledger.files.keys()) if not self._is_foreign(name)]
         # A folder is replaced whole, so that the staging folder holds a complete model.
@@ -83,9 +85,14 @@ class Publisher:
         spaces = self._ledger.label_spaces | (dict.fromkeys(written, label_space) if label_space else {})
         replaced = {name: self._checksum_to_replace(name) for name in (*staged, *withdrawn)}
         self._ledger = Ledger(FORMAT, checksums, spaces, replaced)
-        self._save()
+        self.save_ledger()
         if self._ledger.pending:
             self._finish_pending()
+
+    def save_ledger(self) -> None:
+        if self._ledger != self._stored:
+            (self._output / FILE).write(json_bytes(self._ledger))
+            self._stored = self._ledger
 
     def _finish_pending(self) -> None:
         """Remove all old files before the first new one is copied, so that no reader finds the two mixed."""
@@ -98,14 +105,10 @@ class Publisher:
         for name in self._ledger.pending:
             if name in self._ledger.files and (data := (self._output / STAGING / name).read_if_present()) is not None:
                 (self._output / name).write(data)
-        self._ledger = msgspec.structs.replace(self._ledger, pending={})
-        self._save()
+        if self._ledger.pending:
+            self._ledger = msgspec.structs.replace(self._ledger, pending={})
+            self.save_ledger()
         (self._output / STAGING).delete_all()
-
-    def _save(self) -> None:
-        if self._ledger != self._stored and (self._ledger.files or self._stored):
-            (self._output / FILE).write(json_bytes(self._ledger))
-            self._stored = self._ledger
 
     def _checksum_to_replace(self, name: str) -> str:
         """Return the checksum of what may be lost under this name. Anything else that is found there is set aside."""
@@ -132,7 +135,9 @@ def publishing(
 
 
 def _recognised_results(output: Location) -> dict[str, str]:
-    """Return the checksums of the results in an output that has no ledger, as none had before there was one."""
+    """Return the checksums of the results in a job's output that has no ledger, as those of 0.1.0 have none."""
+    if not (output / record.FILE).is_file() or not (record.read_record(output) or has_stages(output)):
+        return {}
     checksums: dict[str, str] = {}
     for pattern, (beginning, companions) in results.BEGINNINGS.items():
         folder = posixpath.dirname(pattern)

@@ -3,11 +3,12 @@
 from unidist.console import log
 from unidist.errors import InputError
 from unidist.labelspace.space import LabelSpace, read_label_space
-from unidist.models import MODEL
+from unidist.models import CONFIG, MODEL
 from unidist.pipeline.publish import read_ledger
-from unidist.pipeline.results import LABEL_SPACE, METRICS
+from unidist.pipeline.results import CORRESPONDENCES, LABEL_SPACE, METRICS
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
+from unidist.training import BEST
 
 
 def space_digest(space: LabelSpace) -> str:
@@ -29,13 +30,15 @@ def stale_results(output: Location) -> list[str]:
     of_model = _space_in(output / MODEL)
     model_digest = space_digest(of_model) if of_model else None
     if of_model and model_digest != space_digest(current):
+        also = f" So is {BEST}/." if (output / BEST / CONFIG).is_file() else ""
         sentences.append(
             f"{MODEL}/ is stale: its {len(of_model.classes)} classes are not the {len(current.classes)} of "
-            f"{LABEL_SPACE}. `unidist run` with the same settings brings it up to date."
+            f"{LABEL_SPACE}.{also} `unidist run` with the same settings brings it up to date."
         )
     metrics_digest = ledger.label_spaces.get(METRICS, model_digest) if ledger else model_digest
     if (output / METRICS).is_file() and metrics_digest not in (None, space_digest(current)):
-        sentences.append(f"{METRICS} is stale: it scores other classes than those of {LABEL_SPACE}.")
+        also = f" So is {CORRESPONDENCES}." if (output / CORRESPONDENCES).is_file() else ""
+        sentences.append(f"{METRICS} is stale: it scores other classes than those of {LABEL_SPACE}.{also}")
     return sentences
 
 

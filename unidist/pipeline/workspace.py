@@ -86,5 +86,6 @@ def working_on(
         recording(output, lease, command, seeds, settings, overwrite=overwrite),
         Cluster(config.cluster) as cluster,
     ):
+        publisher.save_ledger()  # Even an empty one, or the next job would take the user's files for results.
         Access((), output).prove()
         yield Workspace(output, cluster, publisher)

@@ -49,7 +49,7 @@ def clear_if_damaged(file: Location, shape: type, newest_format: int, *, overwri
         return
     data = file.read_if_present() or b""
     is_cut_short = JSON_BEGINNING.startswith(data[: len(JSON_BEGINNING)])
-    if not (overwrite or is_cut_short or _has_stages(file.parent)):
+    if not (overwrite or is_cut_short or has_stages(file.parent)):
         raise refusal_to_replace(file)
     set_aside(file, data)
 
@@ -62,5 +62,5 @@ def set_aside(file: Location, data: bytes) -> None:
     log.warning("%s was damaged or changed, and is written anew. What was there is now %s.", file, kept.name)
 
 
-def _has_stages(output: Location) -> bool:
+def has_stages(output: Location) -> bool:
     return any(name.endswith(f"/{MANIFEST}") for name in (output / STAGES).files())

@@ -9,7 +9,6 @@ from unidist.models import MODEL, WEIGHTS
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import checksum, read_manifests
-from unidist.storage import Location
 
 _FILE = "preset.json"
 
@@ -18,34 +17,39 @@ def resolve_preset(workspace: Workspace, config: Config, *, trains: bool) -> Con
     """Return the config with the output's preset in place of `auto`. Only a command that `trains` chooses one."""
     if config.train.preset != "auto":
         return config
-    stage = workspace.stage("preset", version=1)
-    preset = json.loads(stage.read(_FILE))["preset"] if stage.done else _preset_of_finished_models(workspace.output)
+    preset = _preset_in_use(workspace)
     if trains:
         suited = "full" if workspace.on_gpu else "small"
-        preset = preset or suited
-        if preset != suited:
+        if preset not in (None, suited):
             log.warning(
-                "This output was begun with the `%s` preset, and keeps it. train.preset=%s suits this hardware.",
-                preset,
-                suited,
+                "This output keeps its `%s` preset. To suit this hardware, set train.preset=%s.", preset, suited
             )
-        if not stage.done:
-            stage.finish({_FILE: json_bytes({"preset": preset})})
+        preset = preset or suited
     train = config.train.model_copy(update={"preset": preset or "auto"})
     return config.model_copy(update={"train": train})
 
 
-def _preset_of_finished_models(output: Location) -> str | None:
-    """Return the preset of the published model, or else of any, in an output that has no record of one."""
-    manifests = [manifest for name in ("unified", "partitioned", "rows") for manifest in read_manifests(output, name)]
-    presets = {
+def record_preset(workspace: Workspace, preset: str) -> None:
+    """Note the preset of an output's first training, so that another machine resumes it."""
+    stage = workspace.stage("preset", version=1)
+    if preset in ("small", "full") and not stage.done:
+        stage.finish({_FILE: json_bytes({"preset": preset})})
+
+
+def _preset_in_use(workspace: Workspace) -> str | None:
+    """Return the preset of the published model; or else the recorded one, or that of any finished model."""
+    stage = workspace.stage("preset", version=1)
+    recorded = [json.loads(stage.read(_FILE))["preset"]] if stage.done else []
+    by_weights = {
         manifest.files[WEIGHTS].sha256: preset
-        for manifest in manifests
+        for name in ("unified", "partitioned", "rows")
+        for manifest in read_manifests(workspace.output, name)
         if "recipe" in manifest.inputs and (preset := _preset_of(manifest.inputs["recipe"]))
     }
-    if len(set(presets.values())) > 1 and (published := (output / MODEL / WEIGHTS).read_if_present()):
-        return presets.get(checksum(published), "full")
-    return next(iter(presets.values()), None)
+    presets = [*recorded, *by_weights.values()]
+    if len(set(presets)) > 1 and (published := (workspace.output / MODEL / WEIGHTS).read_if_present()):
+        return by_weights.get(checksum(published), presets[0])
+    return presets[0] if presets else None
 
 
 def _preset_of(recipe: dict[str, Any]) -> str | None:

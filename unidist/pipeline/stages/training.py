@@ -15,6 +15,7 @@ from unidist.models.architecture import Architecture
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.models import ModelStage, keeping_torch_generator
+from unidist.pipeline.stages.preset import record_preset
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import Stage
 from unidist.training import BEST, CHECKPOINTS, LOSS_CURVE
@@ -125,6 +126,7 @@ class Training:
             loading=Loading(round(settings.cache_gigabytes * 1e9), settings.most_skipped),
         )
         workers = self._usable_workers()
+        record_preset(workspace, settings.preset)
         log.info(
             f"Training the {self.name} model: {job.classes} classes, {recipe.architecture.backbone} at "
             f"{recipe.architecture.image_size} pixels, {recipe.steps} steps of {recipe.batch} images, "

@@ -1,6 +1,5 @@
 """`unidist detect`: a model's detections on many images, as a result file or as drawings."""
 
-import io
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from PIL import Image
 
 from unidist.console import log, track
 from unidist.data.formats.common import files_ending
-from unidist.data.images.decoding import DECODING_FAULTS, IMAGE_SUFFIXES, UndecodableError, load_image
+from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
 from unidist.errors import SourceError
 from unidist.models.tasks import SCORED_FLOOR
 from unidist.parallel import read_ahead
@@ -19,11 +18,14 @@ from unidist.parsing.csv_files import csv_bytes
 from unidist.pipeline.detect import Detection, Detector
 from unidist.pipeline.publish import may_replace, publish_file
 from unidist.report.drawing import draw_detections, jpeg_bytes
+from unidist.state import checksum
 from unidist.state.ownership import refusal_to_replace
 from unidist.storage import Location
 
 _DRAWN_SCORE = 0.5
-_SIGNATURE = b"drawn by unidist"  # a JPEG comment, which tells a drawing from a photo
+# A drawing's JPEG comment holds the checksum of the file with zeros in the checksum's place.
+_SIGNATURE = re.compile(rb"drawn by unidist ([0-9a-f]{64})")
+_ZEROS = b"0" * 64
 _RESULT_BEGINNING = re.compile(rb'\[\{"image_id":[^ ].*?,"file_name":"|\[\]$|ImageId,PredictionString\n')
 
 
@@ -45,8 +47,7 @@ def write_drawings(
         drawn = draw_detections(image, [(each.name, each.score, each.box, each.mask) for each in found])
         if name in unsigned and files[name].read() != jpeg_bytes(drawn):
             raise refusal_to_replace(files[name])
-        drawn.info["comment"] = _SIGNATURE
-        files[name].write(jpeg_bytes(drawn))
+        files[name].write(_signed_jpeg(drawn))
         count += 1
     return count
 
@@ -95,12 +96,18 @@ def _find_images(source: Location) -> tuple[Location, list[str]]:
     return source, names
 
 
+def _signed_jpeg(drawing: Image.Image) -> bytes:
+    drawing.info["comment"] = b"drawn by unidist " + _ZEROS
+    data = jpeg_bytes(drawing)
+    return data.replace(_ZEROS, checksum(data).encode(), 1)
+
+
 def _is_free_or_signed(file: Location) -> bool:
     data = file.read_if_present()
-    try:
-        return data is None or Image.open(io.BytesIO(data)).info.get("comment") == _SIGNATURE
-    except DECODING_FAULTS:
-        return False
+    if data is None:
+        return True
+    signature = _SIGNATURE.search(data)
+    return signature is not None and checksum(data.replace(signature[1], _ZEROS, 1)).encode() == signature[1]
 
 
 def _load_images(folder: Location, names: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:

@@ -10,7 +10,7 @@ from unidist.console import log
 from unidist.data.dataset import Dataset
 from unidist.data.formats.coco import write_coco
 from unidist.data.formats.yolo import write_yolo
-from unidist.errors import SourceError
+from unidist.errors import InputError, SourceError
 from unidist.labelspace.align import bind
 from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
 from unidist.labelspace.settings import UnifyConfig
@@ -72,23 +72,26 @@ def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
 def _up_to_date(published: LabelSpace, config: Config) -> LabelSpace:
     """Return the output's label space, unless the config asks for another. That one is learned, and not published."""
     file = config.output / LABEL_SPACE
-    differences = [] if _keeps_rules(published, config.unify) else ["rules"]
-    if (config.output / EXPANSION).is_file():  # It cannot be learned again from this config alone.
-        if differences:
-            log.warning("%s is stale: it breaks this config's rules. `unidist expand` brings it up to date.", file)
-        return published
-    differences = _changed_settings(config) or differences
-    space = review_of(plan_run(config))[0].space if differences else published
-    if space_digest(space) == space_digest(published):
+    is_expansion = (config.output / EXPANSION).is_file()  # It cannot be learned again from this config alone.
+    changed = {} if is_expansion else _changed_settings(config)
+    stated = [key for key, is_stated in changed.items() if is_stated]
+    if not stated and _keeps_rules(published, config.unify):
+        if changed:
+            log.warning("%s is exported as it was learned: with %s, which this config lacks.", file, ", ".join(changed))
         warn_if_stale(config.output)
-    else:
-        log.warning(
-            "%s is stale: it does not follow this config's %s. The export has the %d classes that do; "
-            "`unidist unify` makes them the output's too.",
-            file,
-            ", ".join(differences),
-            len(space.classes),
-        )
+        return published
+
+    stale = f"{file} is stale: it does not follow this config's {', '.join(stated) or 'rules'}."
+    if is_expansion:
+        log.warning("%s It is exported all the same; `unidist expand` brings it up to date.", stale)
+        return published
+    try:
+        space = review_of(plan_run(config))[0].space
+    except InputError as error:
+        log.warning("%s It is exported all the same, since it cannot be learned again: %s", stale, error)
+        return published
+    if space_digest(space) != space_digest(published):
+        log.warning("%s The export has the %d classes that do. Run `unidist unify`.", stale, len(space.classes))
     return space
 
 
@@ -101,14 +104,15 @@ def _keeps_rules(space: LabelSpace, config: UnifyConfig) -> bool:
     )
 
 
-def _changed_settings(config: Config) -> list[str]:
-    """Return the `unify` settings that the config states, and that the output's label space was not learned with."""
+def _changed_settings(config: Config) -> dict[str, bool]:
+    """Return the settings that differ from those behind the output's label space, and whether each is stated."""
     earlier = earlier_config(config.output)
     if earlier is None:
-        return []
-    stated = config.unify.model_dump(by_alias=True, exclude_unset=True, exclude=_WITHOUT_SAY_IN_CLASSES)
+        return {}
+    now = config.unify.model_dump(by_alias=True, exclude=_WITHOUT_SAY_IN_CLASSES)
+    stated = config.unify.model_dump(by_alias=True, exclude_unset=True)
     before = earlier.unify.model_dump(by_alias=True)
-    return [f"unify.{key}" for key, value in stated.items() if value != before[key]]
+    return {f"unify.{key}": key in stated for key, value in now.items() if value != before[key]}
 
 
 def _export_dataset(dataset: Dataset, space: LabelSpace, folder: Location, layout: Layout) -> dict[str, object]:

@@ -19,7 +19,7 @@ def solve_tables(
         raise InputError(f"--lambda: should be between 0 and {LARGEST_COST:.0f}, and is {lambda_}.")
     labels = read_labels(folder / LABELS)
     space = learn_label_space(labels, read_merge_costs(folder / MERGE_COSTS, labels), lambda_, weighting)
-    with publishing(output, "solve", [LABEL_SPACE], overwrite=overwrite) as (_, publisher):
+    with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
         publisher.publish({LABEL_SPACE: label_space_bytes(space)})
     warn_if_stale(output)
     return space
