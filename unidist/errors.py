@@ -38,6 +38,10 @@ class MissingFileError(SourceError):
         super().__init__(source, cause, record)
 
 
+class ModelUnavailableError(UnidistError):
+    """A pretrained model can be neither found nor downloaded, or the packages that run it are missing."""
+
+
 class StorageError(UnidistError):
     """A disk or an object store failed, and trying again did not help."""
 

@@ -1,20 +1,56 @@
 """What users can set about learning a label space."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from unidist.labelspace import LAMBDA, LARGEST_COST
-from unidist.parsing.settings import LocationSetting, Settings
+from unidist.parsing.settings import LocationSetting, Settings, resolve_location
+from unidist.storage import Location
+from unidist.storage.local import LocalLocation
 
 Weighting = Literal["none", "size"]
 
 _DEFAULTS_BY_COST = {"distortion": {"lambda": 2.0, "tau": 2.0}, "text": {"lambda": 0.25, "tau": 0.25}}
 
 
+def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
+    """Return a folder if there is one of that name, and otherwise a name on the hub."""
+    folder = resolve_location(value, info)
+    if not isinstance(folder, LocalLocation):
+        raise ValueError("should be a name on the Hugging Face hub, or a folder on a disk")
+    if folder.is_folder():
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):
+        raise ValueError("should be a name on the Hugging Face hub, or a folder that exists")
+    return str(value)
+
+
+PretrainedModel = Annotated[str | Location, PlainValidator(_pretrained_model), PlainSerializer(str)]
+
+
 class UnifyConfig(Settings):
-    cost: Literal["map", "distortion", "text"] = "map"
-    """What a merge costs: the AP that it loses, the change in logits, or the distance between names."""
+    cost: Literal["map", "auto", "distortion", "text"] = "map"
+    """How a merge is judged. `map` is the AP that it loses. `auto` trains nothing, and compares the labels' boxes and
+    names; with `predictions` it is `map`. `distortion` is the change in logits, and `text` the distance between word
+    vectors.
+    """
+    image_model: PretrainedModel = "facebook/dinov2-small"
+    """The vision transformer with which `auto` compares boxes: a name on the Hugging Face hub, or a folder."""
+    text_model: PretrainedModel = "sentence-transformers/all-MiniLM-L6-v2"
+    """The sentence model with which `auto` compares names: likewise."""
+    descriptions: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """A few words on what each `dataset:name` is, for `auto` to compare besides the name."""
     rule: Literal["mean", "union"] | None = None
     """How `map` forms a merged detector. The default is `union` with `predictions`, else `mean`."""
     masks: bool = False

@@ -102,7 +102,7 @@ def predict(config: Config, *, overwrite: bool = False) -> Location:
 def unify(config: Config, *, overwrite: bool = False) -> LabelSpace:
     """Learn the label space, or take the one that is given."""
     plan = plan_run(config)
-    images = plan.has_partitioned_model
+    images = plan.needs_images
     with _started(plan, "unify", results.OF_LABEL_SPACE, overwrite, images=images) as (workspace, plan, data):
         space, _ = _unify(workspace, plan, data, model_behind_costs(workspace, plan, data))
         return space
@@ -124,7 +124,7 @@ def report(config: Config, *, overwrite: bool = False) -> JobResult:
     plan = plan_run(config)
     has_scores = (config.output / results.METRICS).is_file()
     names = _ALL_RESULTS if has_scores else (*results.OF_LABEL_SPACE, results.REPORT)
-    images = has_scores or plan.has_partitioned_model
+    images = has_scores or plan.needs_images
     with _started(plan, "report", names, overwrite, images=images) as (workspace, plan, data):
         partitioned = model_behind_costs(workspace, plan, data)
         space, review = _unify(workspace, plan, data, partitioned)

@@ -11,12 +11,15 @@ def require_detector(alternative: str = "To learn a label space without it, give
 
 
 def require_packages(packages: Sequence[str], alternative: str) -> None:
-    for package in packages:
-        if not _is_installed(package):
-            raise InputError(
-                f"This step needs {package}, which is not installed. `make setup` in a checkout installs "
-                f"everything, and docs/install.md there has other ways. {alternative}"
-            )
+    if missing := missing_packages(packages):
+        raise InputError(
+            f"This step needs {missing[0]}, which is not installed. `make setup` in a checkout installs "
+            f"everything, and docs/install.md there has other ways. {alternative}"
+        )
+
+
+def missing_packages(packages: Sequence[str]) -> list[str]:
+    return [package for package in packages if not _is_installed(package)]
 
 
 def _is_installed(package: str) -> bool:

@@ -17,6 +17,7 @@ class Origin(Enum):
 
     MODEL = auto()  # learned from the detections of our partitioned model
     RESULT_FILES = auto()  # learned from `predictions`
+    WITNESSES = auto()  # learned from embeddings of the labels' boxes and names
     NAMES = auto()  # learned from word vectors
     FILE = auto()  # `label_space`
     START = auto()  # that of the model in `train.start`
@@ -33,12 +34,16 @@ class Plan:
 
     @property
     def learns(self) -> bool:
-        return self.origin in (Origin.MODEL, Origin.RESULT_FILES, Origin.NAMES)
+        return self.origin in (Origin.MODEL, Origin.RESULT_FILES, Origin.WITNESSES, Origin.NAMES)
 
     @property
     def has_partitioned_model(self) -> bool:
-        """Whether the label space needs a model, and so the images."""
         return self.origin is Origin.MODEL
+
+    @property
+    def needs_images(self) -> bool:
+        """Whether the label space does. A model always needs them."""
+        return self.origin in (Origin.MODEL, Origin.WITNESSES)
 
 
 def plan_run(config: Config) -> Plan:
@@ -48,6 +53,10 @@ def plan_run(config: Config) -> Plan:
         return Plan(config, Origin.FILE)
     if config.only is not None:
         return Plan(config, Origin.ONE_DATASET)
+    if config.unify.cost == "auto":
+        if not config.has_predictions:
+            return Plan(config, Origin.WITNESSES)
+        config = config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
     if config.unify.cost == "text":
         return Plan(config, Origin.NAMES)
     return Plan(config, Origin.RESULT_FILES if config.has_predictions else Origin.MODEL)

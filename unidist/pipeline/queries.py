@@ -45,6 +45,6 @@ def explain(config: Config, first: str, second: str) -> list[str]:
 def review_of(plan: Plan, named: Sequence[str] = ()) -> tuple[Review, list[int]]:
     """Learn a plan's label space without publishing it. Also return the positions of the `named` labels."""
     with reading(plan.config) as workspace:
-        workspace, plan, data = prepare(workspace, plan, images=plan.has_partitioned_model)
+        workspace, plan, data = prepare(workspace, plan, images=plan.needs_images)
         positions = [find_label(reference, data.labels, "explain") for reference in named]
         return learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data)), positions

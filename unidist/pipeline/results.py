@@ -10,6 +10,7 @@ LABEL_SPACE = space.FILE
 LABELS = tables.LABELS
 MERGE_COSTS = tables.MERGE_COSTS
 RELATIONS = "relations.csv"
+REVIEW = "review.csv"
 EXPANSION = "expansion.csv"
 RESOLVED_CONFIG = "resolved_config.yaml"
 METRICS = "metrics.json"
@@ -19,7 +20,7 @@ CHECKSUMS = "checksums.json"  # in a model's folder
 SWEEP = "sweep.json"
 METRIC_CONFIG = "metric/metric.json"
 
-OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
+OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, REVIEW, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
 OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, CONFIG))
 OF_METRIC = ("metric/metric.npz", "metric/backbone.safetensors")  # whose checksums its config has
 OF_EVALUATION = (CORRESPONDENCES, METRICS)

@@ -17,7 +17,19 @@ from unidist.version import __version__
 
 FORMAT = 1
 FILE = "run.json"
-_PACKAGES = ("ray", "torch", "detectron2", "timm", "ortools", "numpy", "numba", "scikit-learn", "optuna", "boto3")
+_PACKAGES = (
+    "ray",
+    "torch",
+    "detectron2",
+    "timm",
+    "transformers",
+    "ortools",
+    "numpy",
+    "numba",
+    "scikit-learn",
+    "optuna",
+    "boto3",
+)
 
 
 @dataclass(frozen=True)

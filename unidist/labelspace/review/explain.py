@@ -35,6 +35,8 @@ class _Explanation:
             yield f"{both} are not merged: they are in '{self._classes[0].name}' and '{self._classes[1].name}'."
             yield self._why_apart()
         yield from self._evidence()
+        if (jury := self._findings.jury) is not None:
+            yield from (f"  {text[0].upper()}{text[1:]}." for text in jury.statements(*self._pair))
 
     def _why_merged(self, group: Group) -> Iterator[str]:
         if any(set(self._pair) <= set(forced) for forced in self._rules.forced):
@@ -90,6 +92,10 @@ class _Explanation:
         limit = ""
         if not self._findings.tried.exhaustive:
             limit = " A larger group might join them, but unify.search_limit cut the search short."
+        if self._findings.jury is not None:
+            return (
+                f"The witnesses' votes add up to {self._findings.jury.votes[self._pair]:+.1f}, too few to try a merge."
+            )
         if evidence is None:
             assert self._findings.pair_costs is not None
             cost = self._findings.pair_costs[self._pair]

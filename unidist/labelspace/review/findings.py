@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.search import candidates
 from unidist.labelspace.solve.solver import objective_term
+from unidist.labelspace.witnesses.jury import Jury
 
 FEWEST_BOXES = 10
 LEAST_SURVIVAL = 0.8
@@ -27,7 +29,8 @@ class Findings:
     evidence: Evidence | None = None  # `map` cost only
     merged: dict[Group, list[float]] = field(default_factory=dict)  # `map` cost only; see `MapCost.merged`
     resampled: dict[Group, Floats] = field(default_factory=dict)  # `map` cost only; see `resample_costs`
-    pair_costs: Floats | None = None  # the other costs only; see `PairCost`
+    pair_costs: Floats | None = None  # `distortion` and `text` only; see `PairCost`
+    jury: Jury | None = None  # `auto` only
 
     @cached_property
     def candidates(self) -> CostTable:
@@ -55,6 +58,12 @@ class Findings:
             weakest = min(group, key=self._own_ap)
             if self._own_ap(weakest) <= LEAST_AP:
                 doubts.append(f"{self.names[weakest]} has next to no AP of its own")
+        if self.jury is not None:
+            unsure = [pair for pair in combinations(group, 2) if self.jury.doubts_merge[pair]]
+            if unsure:
+                first, second = min(unsure, key=self.jury.votes.__getitem__)
+                statements = ", and ".join(self.jury.statements(first, second))
+                doubts.append(f"of {self.names[first]} and {self.names[second]}, {statements}")
         survival = self.survival(group)
         if survival is not None and survival < LEAST_SURVIVAL:
             doubts.append(f"it survives only {survival:.0%} of resamples")
@@ -72,6 +81,8 @@ class Findings:
     def cells(self, group: Group) -> dict[str, object]:
         """Return a candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
         cells: dict[str, object] = {"names": ";".join(self.names[member] for member in group)}
+        if self.jury is not None:
+            return cells | {"doubt": self.doubt(group)}
         if self.evidence is None:
             return cells
         for kind, aps in self.aps(group).items():

@@ -10,6 +10,7 @@ from unidist.labelspace.formats.tables import labels_bytes, merge_costs_bytes
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import relations_bytes
+from unidist.labelspace.review.unsure import review_bytes
 from unidist.labelspace.solve.expansion import expansion_bytes, expansion_rules, with_fixed_classes
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules, resolve_rules
@@ -21,6 +22,7 @@ from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.costs import measure_ap_costs, measure_distortion, measure_name_distances
 from unidist.pipeline.stages.detections import DetectionSource, FileDetections, ModelDetections
 from unidist.pipeline.stages.models import ModelStage
+from unidist.pipeline.stages.witnesses import hear_witnesses
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import fingerprint
 
@@ -45,7 +47,7 @@ def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
 def require_learnable(plan: Plan, data: CheckedData) -> Rules:
     """Refuse, before any training, what would keep the label space from being learned. Return the user's rules."""
     config, val = plan.config.unify, data.splits("val")
-    if plan.origin is not Origin.NAMES and not val:
+    if plan.origin in (Origin.MODEL, Origin.RESULT_FILES) and not val:
         raise InputError(
             f"datasets: the `{config.cost}` cost is measured on `val` splits, and there is none. Add them."
         )
@@ -111,6 +113,7 @@ def label_space_results(
         cells = {group: findings.cells(group) for group in findings.candidates.costs}
         files[results.MERGE_COSTS] = merge_costs_bytes(findings.candidates, labels, cells)
         files[results.RELATIONS] = relations_bytes(findings.evidence, labels, plan.config.unify.tau)
+        files[results.REVIEW] = review_bytes(review) if findings.jury else None
     return files | {
         results.LABELS: labels_bytes(labels),
         results.RESOLVED_CONFIG: config_bytes(plan.config),
@@ -135,6 +138,8 @@ def _measure(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelSt
     config = plan.config.unify
     if plan.origin is Origin.NAMES:
         return measure_name_distances(workspace, data.labels, config)
+    if plan.origin is Origin.WITNESSES:
+        return hear_witnesses(workspace, data, config)
     source: DetectionSource
     if model is None:
         source = FileDetections(plan.config, data, with_fixed_classes(plan.fixed, data.labels), plan.fixed)

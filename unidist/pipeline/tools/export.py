@@ -73,7 +73,7 @@ def _up_to_date(published: LabelSpace, config: Config) -> LabelSpace:
     """Return the output's label space, unless the config asks for another. That one is learned, and not published."""
     file = config.output / LABEL_SPACE
     is_expansion = (config.output / EXPANSION).is_file()  # It cannot be learned again from this config alone.
-    changed = {} if is_expansion else _changed_settings(config)
+    changed = {} if is_expansion else _changed_settings(plan_run(config).config)
     stated = [key for key, is_stated in changed.items() if is_stated]
     if not stated and _keeps_rules(published, config.unify):
         if changed:

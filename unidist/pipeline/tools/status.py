@@ -18,7 +18,20 @@ from unidist.training import CHECKPOINTS
 
 FORMAT = 1
 _ORDER = (  # in which a run reaches its stages; others come last
-    *("pictures", "preset", "frozen", "partitioned", "rows", "predict", "evidence", "costs", "bootstrap", "solve"),
+    *(
+        "pictures",
+        "embeddings",
+        "names",
+        "preset",
+        "frozen",
+        "partitioned",
+        "rows",
+        "predict",
+        "evidence",
+        "costs",
+        "bootstrap",
+        "solve",
+    ),
     *("merged", "unified", "score", "crops", "lambdas"),
 )
 

@@ -1,0 +1,88 @@
+"""The witness that compares two labels' names, by a sentence model's embeddings. Names can lie, so trust is earned."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from unidist.data.labels import Label, references
+from unidist.data.table import Columns, Flags, Floats, Indices
+from unidist.labelspace.witnesses.jury import Witness
+
+WEIGHT = 4.0  # of `name_feature`
+
+_ALIKE = 0.7  # the similarity that is typical of a borderline pair
+_REACH = 0.15  # Beyond this distance from `_ALIKE`, a similarity says no more.
+_BENEFIT_OF_DOUBT = (1.0, 1.3)  # as if so many of so many sure pairs had agreed already
+
+
+@dataclass(frozen=True)
+class NameEmbeddings(Columns):
+    """A label may have two rows, for its name and its description, or none."""
+
+    label: Indices
+    vector: Floats  # (n, d), of length 1
+
+
+def words_of(name: str) -> list[str]:
+    """Return the words of `no_helmet`, `TrafficLight` or `class7`, in lower case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"\d+|[^\W\d_]+", spaced.casefold())
+
+
+def is_meaningful(label: Label) -> bool:
+    """Return False for a name such as `3`, `class_7`, `B` or a Freebase id."""
+    words = words_of(label.name)
+    spelled = [word for word in words if not word.isdecimal()]
+    is_numbered = len(spelled) <= 1 and len(words) > len(spelled)
+    is_letter = len(words) == 1 and len(words[0]) == 1 and words[0].isascii()
+    return bool(spelled) and not is_numbered and not is_letter and not label.name.startswith("/m/")
+
+
+def as_phrase(name: str, vocabulary: Collection[str]) -> str:
+    """Return a name in plain words. An unknown word is cut into two known ones, as `diningtable` is."""
+    phrase = []
+    for word in words_of(name):
+        cuts = [] if word in vocabulary else [(word[:at], word[at:]) for at in range(2, len(word) - 2)]
+        known = [parts for parts in cuts if all(part in vocabulary for part in parts)]
+        phrase += max(known, key=lambda parts: min(map(len, parts)), default=(word,))
+    return " ".join(phrase)
+
+
+def compare_names(labels: Sequence[Label], embeddings: NameEmbeddings | None) -> Floats:
+    """Return (labels, labels) similarities, with NaN where names say nothing. Without embeddings, only equal ones do."""
+    similarity = np.full((len(labels), len(labels)), np.nan)
+    if embeddings is not None:
+        np.fmax.at(similarity, np.ix_(embeddings.label, embeddings.label), embeddings.vector @ embeddings.vector.T)
+    spelling = np.array(["".join(words_of(label.name)) if is_meaningful(label) else "" for label in labels])
+    similarity[(spelling[:, None] == spelling) & (spelling != "")] = 1
+    return similarity
+
+
+def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags | None) -> Floats:
+    """Return (labels, labels): how far the names are from borderline, times the trust in their data sets' names.
+
+    A data set's names are trusted as far as they agree with the pairs that the crops are sure of. The pair that is
+    being judged has no say in that.
+    """
+    dataset = np.unique([label.dataset for label in labels], return_inverse=True)[1]
+    tested = ~np.isnan(similarity) & (dataset[:, None] != dataset) & (False if sure_pairs is None else sure_pairs)
+    passed = tested & (similarity > _ALIKE)
+
+    def others(pairs: Flags) -> Floats:
+        return np.bincount(dataset, pairs.sum(axis=1))[dataset, None] - pairs
+
+    trust = (others(passed) + _BENEFIT_OF_DOUBT[0]) / (others(tested) + _BENEFIT_OF_DOUBT[1])
+    return np.minimum(trust, trust.T) * 10 * np.nan_to_num(similarity - _ALIKE).clip(-_REACH, _REACH)
+
+
+def names_witness(labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags | None) -> Witness:
+    similarity = compare_names(labels, embeddings)
+    abstains = {}
+    for label, name in enumerate(references(labels)):
+        if np.isnan(similarity[label, label]):
+            abstains[label] = f"{name} has no meaning"
+        elif embeddings is None:
+            abstains[label] = "there is no model to compare different ones"
+    return Witness("names", similarity, WEIGHT * name_feature(similarity, labels, sure_pairs), abstains)

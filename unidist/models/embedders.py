@@ -1,0 +1,114 @@
+"""Frozen pretrained models that turn crops and names into vectors. Each is a name on the Hugging Face hub, or a folder."""
+
+import inspect
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from numpy.typing import NDArray
+
+from unidist.data.images.crops import BoxCrop, cut_out
+from unidist.data.table import Arrays
+from unidist.errors import ModelUnavailableError, SourceError
+from unidist.parallel import in_batches
+
+_PATCHES = 8  # along each side of a crop
+_BATCH = 32
+_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]  # Nothing that is loaded can run code.
+
+
+@dataclass(frozen=True)
+class ImageEmbedder:
+    model: str
+    device: str = "cpu"
+
+
+def model_folder(model: str) -> Path:
+    """Return the folder of a model's files, downloading them if they are not in the hub's cache."""
+    if Path(model).is_dir():
+        return Path(model)
+    try:
+        return Path(snapshot_download(model, allow_patterns=_FILES))
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise ModelUnavailableError(f"{model} cannot be had from huggingface.co ({type(error).__name__}).") from error
+
+
+@torch.inference_mode()
+def embed_crops(embedder: ImageEmbedder, crops: Sequence[BoxCrop]) -> Arrays:
+    """Return each crop's unit `vector`, or zeros if its image cannot be decoded.
+
+    It is the mean of a vision transformer's central patches. The class token and the outer patches mostly show
+    what is around the object, which differs between data sets.
+    """
+    network, mean, deviation = _vision_model(embedder)
+    images = list(cut_out(crops, _PATCHES * network.config.patch_size))
+    decoded = [row for row, image in enumerate(images) if image is not None]
+    takes_any_size = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+    options = {"interpolate_pos_encoding": True} if takes_any_size else {}
+    middle = slice(_PATCHES // 4, -_PATCHES // 4)
+    vectors = np.zeros((len(crops), network.config.hidden_size), np.float32)
+    for rows in in_batches(decoded, _BATCH):
+        pixels = torch.from_numpy(np.stack([np.asarray(images[row]) for row in rows])).to(embedder.device)
+        tokens = network(pixel_values=((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2), **options)
+        patches = tokens.last_hidden_state[:, -(_PATCHES**2) :].unflatten(1, (_PATCHES, _PATCHES))
+        vectors[rows] = _unit(patches[:, middle, middle].mean(dim=(1, 2)))
+    return {"vector": vectors}
+
+
+class SentenceEmbedder:
+    def __init__(self, model: str) -> None:
+        self._network = _load(transformers.AutoModel, model).eval()
+        self._tokenizer = _load(transformers.AutoTokenizer, model)
+
+    @property
+    def vocabulary(self) -> set[str]:
+        """The words that the model knows whole. SentencePiece marks their beginning."""
+        return {token.removeprefix("\N{LOWER ONE EIGHTH BLOCK}") for token in self._tokenizer.get_vocab()}
+
+    @torch.inference_mode()
+    def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return a unit vector for each text: the mean over its tokens."""
+        vectors = [np.zeros((0, self._network.config.hidden_size), np.float32)]
+        for batch in in_batches(texts, _BATCH):
+            inputs = self._tokenizer(list(batch), padding=True, truncation=True, return_tensors="pt")
+            tokens = self._network(**inputs).last_hidden_state
+            vectors.append(_unit((tokens * inputs["attention_mask"][..., None]).sum(dim=1)))
+        return np.concatenate(vectors)
+
+
+@lru_cache(maxsize=1)
+def _vision_model(embedder: ImageEmbedder) -> tuple[Any, torch.Tensor, torch.Tensor]:
+    """Return the network, and the mean and deviation of the pixels that it expects."""
+    network = _load(transformers.AutoModel, embedder.model)
+    settings = model_folder(embedder.model) / "preprocessor_config.json"
+    if not isinstance(getattr(network.config, "patch_size", None), int) or not settings.is_file():
+        raise SourceError("unify.image_model", f"{embedder.model} is not a vision transformer, such as DINOv2.")
+    pixels = json.loads(settings.read_text())
+    mean, deviation = (torch.tensor(pixels[key], device=embedder.device) for key in ("image_mean", "image_std"))
+    return network.to(embedder.device).eval(), mean, deviation
+
+
+def _load(kind: Any, model: str) -> Any:
+    folder = model_folder(model)
+    options = {"use_kernels": False, "dtype": torch.float32} if kind is transformers.AutoModel else {}
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return kind.from_pretrained(folder, **options)
+    except (OSError, ValueError) as error:
+        raise SourceError(folder, f"transformers cannot load this model: {error}") from error
+    finally:
+        if had_bars:
+            transformers.logging.enable_progress_bar()
+
+
+def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:
+    return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
