@@ -48,7 +48,7 @@ def run(config: Address, *overrides: str, overwrite: bool = False) -> Result:
 
 @restoring_environment()
 def unify(config: Address, *overrides: str, overwrite: bool = False) -> LabelSpace:
-    """Learn the label space, from the config's `predictions` or from its finished partitioned model."""
+    """Learn the label space from the witnesses that are at hand, and write the report. Nothing is trained."""
     return jobs.unify(_load(config, overrides), overwrite=overwrite)
 
 

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from unidist.data.settings import DataConfig, DatasetConfig, Duplicates, UnseenConfig
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import InputError, SourceError, suggest
-from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.settings import RulesFile, UnifyConfig
 from unidist.parsing.settings import LocationSetting, Names, Settings, Typed
 from unidist.parsing.text import parse_yaml, read_text
 from unidist.storage import Location, locate
@@ -124,6 +124,13 @@ def config_bytes(config: Config) -> bytes:
 def load_config(file: Location, overrides: Sequence[str] = ()) -> Config:
     config = load_job(file, overrides, Config)
     return config if config.only is None else config.as_baseline(config.only)
+
+
+def load_rules(file: Location) -> RulesFile:
+    try:
+        return RulesFile.model_validate(parse_yaml(read_text(file), file) or {})
+    except ValidationError as error:
+        raise InputError(_explain(error, file, RulesFile)) from error
 
 
 def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:

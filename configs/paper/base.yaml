@@ -3,3 +3,4 @@
 # None of them has been run at full size. R-50.pkl is ImageNetPretrained/MSRA/R-50.pkl of detectron2's model zoo.
 extends: data/rvc.yaml
 train: {preset: full, backbone: detectron2/R50, weights: R-50.pkl, schedule: 2x}
+unify: {cost: map}

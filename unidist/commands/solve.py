@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from unidist.commands import Overwrite, command
-from unidist.labelspace import LAMBDA
+from unidist.labelspace import LAMBDA, TIME_LIMIT
 from unidist.storage import locate
 
 
@@ -15,11 +15,14 @@ def solve(
     weighting: Annotated[
         Literal["none", "size"], typer.Option(help="`size` multiplies a cost by its group's size.")
     ] = "none",
+    time_limit: Annotated[
+        float, typer.Option(min=0, help="After so many seconds, take the best label space found.")
+    ] = TIME_LIMIT,
     overwrite: Overwrite = False,
 ) -> None:
     """Choose the best label space, given merge costs."""
     from unidist.pipeline.tools.solve import solve_tables
     from unidist.report.terminal import print_label_space
 
-    space = solve_tables(locate(folder), locate(output), lambda_, weighting, overwrite=overwrite)
+    space = solve_tables(locate(folder), locate(output), lambda_, weighting, time_limit, overwrite=overwrite)
     print_label_space(space, locate(output))

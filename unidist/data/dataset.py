@@ -10,7 +10,7 @@ import numpy as np
 from unidist.console import log
 from unidist.data.checks.boxes import check_boxes
 from unidist.data.checks.duplicates import SplitKey, settle_duplicates
-from unidist.data.checks.images import check_images, with_stored_names
+from unidist.data.checks.images import check_images, with_listed_files
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, Problems
 from unidist.data.classes import Classes, settle_classes
 from unidist.data.formats import read_annotations
@@ -108,7 +108,7 @@ def _checked(reading: Reading, request: SplitSource, options: ReadOptions, probl
     missing = np.zeros(0, int)
     if not opens_images:
         if config.holdouts and request.is_training:  # The draw goes by the names, so they must be the same either way.
-            annotations = with_stored_names(annotations)
+            annotations = with_listed_files(annotations)
     elif len(annotations.images) and annotations.image_folder:
         annotations, missing = check_images(
             annotations, options.inspect, problems, skip_missing=config.skip_missing, by_content=options.by_content

@@ -10,4 +10,4 @@ datasets:
     train: {annotations: shed/ImageSets/Main/train.txt}
     val: {annotations: shed/ImageSets/Main/val.txt}
 train: {preset: tiny, workers: 2, gpu: false, steps: 800, unified_steps: 300, checkpoint_seconds: 20}
-unify: {actors: 2}
+unify: {cost: map, actors: 2}  # The paper's method, which needs no download.

@@ -9,7 +9,7 @@ from itertools import count
 from unidist.console import log
 from unidist.data.labels import Label, references
 from unidist.errors import SourceError, some
-from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes, partitioned_space
+from unidist.labelspace.space import LabelSpace, name_classes, partitioned_space
 from unidist.storage import Location
 
 # The ways to recognise a label, the surest first. Rank is the position among the ids of the label's data set.
@@ -106,7 +106,7 @@ def bind(space: LabelSpace, labels: Sequence[Label], source: Location) -> LabelS
 
     bound = {member: replace(label, freebase=label.freebase or member.freebase) for member, label in matches.items()}
     classes = tuple(
-        UnifiedClass(unified.name, tuple(bound.get(member, member) for member in unified.members))
+        replace(unified, members=tuple(bound.get(member, member) for member in unified.members))
         for unified in space.classes
     )
     added = name_classes([(index,) for index in left_out], labels, taken=[unified.name for unified in classes])

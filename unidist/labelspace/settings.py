@@ -9,15 +9,18 @@ from pydantic import (
     NonNegativeInt,
     PlainSerializer,
     PlainValidator,
+    PositiveFloat,
     PositiveInt,
     ValidationInfo,
     model_validator,
 )
 
-from unidist.labelspace import LAMBDA, LARGEST_COST
-from unidist.parsing.settings import LocationSetting, Settings, resolve_location
+from unidist.labelspace import LAMBDA, LARGEST_COST, TIME_LIMIT
+from unidist.parsing.settings import LocationSetting, Names, Settings, resolve_location
 from unidist.storage import Location
 from unidist.storage.local import LocalLocation
+
+RULES_FORMAT = 1
 
 Weighting = Literal["none", "size"]
 
@@ -27,23 +30,40 @@ _DEFAULTS_BY_COST = {"distortion": {"lambda": 2.0, "tau": 2.0}, "text": {"lambda
 def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
     """Return a folder if there is one of that name, and otherwise a name on the hub."""
     folder = resolve_location(value, info)
-    if not isinstance(folder, LocalLocation):
-        raise ValueError("should be a name on the Hugging Face hub, or a folder on a disk")
-    if folder.is_folder():
+    if isinstance(folder, LocalLocation) and folder.is_folder():
         return folder
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):
-        raise ValueError("should be a name on the Hugging Face hub, or a folder that exists")
+        raise ValueError("should be a name on the Hugging Face hub, or a folder on a disk")
     return str(value)
 
 
 PretrainedModel = Annotated[str | Location, PlainValidator(_pretrained_model), PlainSerializer(str)]
 
 
-class UnifyConfig(Settings):
-    cost: Literal["map", "auto", "distortion", "text"] = "map"
-    """How a merge is judged. `map` is the AP that it loses. `auto` trains nothing, and compares the labels' boxes and
-    names; with `predictions` it is `map`. `distortion` is the change in logits, and `text` the distance between word
-    vectors.
+class WrittenRules(Settings):
+    force: tuple[tuple[str, ...], ...] = ()
+    """Lists of `dataset:name` that must share a class."""
+    forbid: tuple[tuple[str, ...], ...] = ()
+    """Lists of `dataset:name` of which no two may share a class."""
+    names: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """The name of the class that holds each `dataset:name`."""
+    parents: dict[str, Names] = Field(default_factory=dict)
+    """For a `dataset:name`, the labels whose classes must be above its class."""
+    forbid_parents: dict[str, Names] = Field(default_factory=dict)
+    """For a `dataset:name`, the labels whose classes must not be above its class."""
+
+
+class RulesFile(WrittenRules):
+    format: int = Field(RULES_FORMAT, ge=1, le=RULES_FORMAT)
+
+
+class UnifyConfig(WrittenRules):
+    rules: LocationSetting | None = None
+    """A YAML file with more of the five kinds of rule above, as the report saves it."""
+    cost: Literal["auto", "map", "distortion", "text", "rules"] = "auto"
+    """How a merge is judged. `auto` hears the witnesses that are at hand: crops, names and a detector. `map` is the AP
+    that a merge loses, `distortion` the change in logits, and `text` the distance between word vectors. `rules` merges
+    only what `force` says.
     """
     image_model: PretrainedModel = "facebook/dinov2-small"
     """The vision transformer with which `auto` compares boxes: a name on the Hugging Face hub, or a folder."""
@@ -71,22 +91,23 @@ class UnifyConfig(Settings):
     """Our detector's scores at or below this are left out of merge costs. Result files are taken whole."""
     search_limit: PositiveInt = 2000
     """The most groups that are tried in full among connected labels; beyond it a beam searches."""
+    time_limit: PositiveFloat = TIME_LIMIT
+    """The most seconds that the solver takes. It then gives the best label space that it has found."""
     bootstrap: NonNegativeInt = Field(default=100, le=10_000)
     """Resamples of the validation images that test each candidate; 0 skips this."""
-    force: tuple[tuple[str, ...], ...] = ()
-    """Lists of `dataset:name` that must share a class."""
-    forbid: tuple[tuple[str, ...], ...] = ()
-    """Lists of `dataset:name` of which no two may share a class."""
-    names: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
-    """The name of the class that holds each `dataset:name`."""
     actors: Literal["auto"] | NonNegativeInt = "auto"
-    """Ray actors that compute costs; 0 for this process. `auto` starts here, on up to four threads, and hands over
+    """Ray actors that compute costs and embeddings; 0 for this process. `auto` starts here, on up to four threads, and hands over
     if there are more cores and over 30 s of a step are left.
     """
 
     @property
+    def measures_ap(self) -> bool:
+        """Whether a detector, if there is one, is judged by the AP that merges lose."""
+        return self.cost in ("auto", "map")
+
+    @property
     def allows_top_up(self) -> bool:
-        return self.cost == "map" and not self.masks
+        return self.measures_ap and not self.masks
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +120,7 @@ class UnifyConfig(Settings):
     @model_validator(mode="after")
     def _fits_the_cost(self) -> Self:
         if self.top_up and not self.allows_top_up:
-            raise ValueError("`top_up` works only with the `map` cost, and without `masks`")
+            raise ValueError("`top_up` works only with the `auto` or `map` cost, and without `masks`")
         if self.cost == "text" and self.vectors is None:
             raise ValueError("the `text` cost needs `vectors`, a file of word vectors in GloVe's format")
         return self

@@ -7,13 +7,14 @@ from functools import partial
 
 import msgspec
 
+from unidist.data.hierarchy import reachable
 from unidist.data.labels import Label, id_order, references, written_id
 from unidist.errors import SourceError
 from unidist.labelspace import Group
 from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.storage import Location
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no parents. It is still written for a space without a hierarchy.
 FILE = "label_space.json"
 
 
@@ -21,6 +22,7 @@ FILE = "label_space.json"
 class UnifiedClass:
     name: str
     members: tuple[Label, ...]
+    parents: tuple[int, ...] = ()  # the ids of the classes that it is a kind of
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,9 @@ class LabelSpace:
 
     classes: tuple[UnifiedClass, ...]
     objective: float | None = None  # None unless it was solved for
-    exhaustive: bool = True  # False if the search left some groups untried
+    exhaustive: bool = True  # False if a limit cut the search or the solver short
     has_ids: bool = True  # False for a file that knows labels by name only
+    has_hierarchy: bool = False  # whether parents were given or looked for
 
     @property
     def labels(self) -> list[Label]:
@@ -54,6 +57,11 @@ class LabelSpace:
         """Return the id of the class that holds each label."""
         class_of = {member: index for index, unified in enumerate(self.classes) for member in unified.members}
         return [class_of[label] for label in labels]
+
+    def ancestors(self) -> list[set[int]]:
+        """Return the ids of all classes above each class."""
+        parents = {index: unified.parents for index, unified in enumerate(self.classes)}
+        return [reachable(index, parents) for index in parents]
 
 
 def partitioned_space(labels: Sequence[Label]) -> LabelSpace:
@@ -102,9 +110,10 @@ class _LabelEntry(msgspec.Struct, omit_defaults=True):
     freebase: str = ""
 
 
-class _ClassEntry(msgspec.Struct):
+class _ClassEntry(msgspec.Struct, omit_defaults=True):
     name: str
     members: list[_LabelEntry]
+    parents: tuple[int, ...] | None = None
 
 
 class _SpaceFile(msgspec.Struct, kw_only=True):
@@ -120,9 +129,10 @@ def label_space_bytes(space: LabelSpace) -> bytes:
         members = [
             _LabelEntry(label.dataset, written_id(label.id), label.name, label.freebase) for label in unified.members
         ]
-        classes.append(_ClassEntry(unified.name, members))
+        classes.append(_ClassEntry(unified.name, members, unified.parents if space.has_hierarchy else None))
+    version = FORMAT if space.has_hierarchy else 1
     return json_bytes(
-        _SpaceFile(format=FORMAT, objective=space.objective, exhaustive=space.exhaustive, classes=classes)
+        _SpaceFile(format=version, objective=space.objective, exhaustive=space.exhaustive, classes=classes)
     )
 
 
@@ -131,12 +141,13 @@ def read_label_space(source: Location) -> LabelSpace:
     classes = []
     for entry in file.classes:
         members = tuple(Label(member.dataset, str(member.id), member.name, member.freebase) for member in entry.members)
-        classes.append(UnifiedClass(entry.name, members))
-    return validated(LabelSpace(tuple(classes), file.objective, file.exhaustive), source)
+        classes.append(UnifiedClass(entry.name, members, entry.parents or ()))
+    has_hierarchy = any(entry.parents is not None for entry in file.classes)
+    return validated(LabelSpace(tuple(classes), file.objective, file.exhaustive, has_hierarchy=has_hierarchy), source)
 
 
 def validated(space: LabelSpace, source: Location) -> LabelSpace:
-    """Return the space, unless a class has two labels of one data set or a label is in two classes."""
+    """Return the space, unless a class has two labels of one data set or impossible parents, or a label two classes."""
     class_of: dict[Label, str] = {}
     for unified in space.classes:
         record = f"class '{unified.name}'"
@@ -147,4 +158,9 @@ def validated(space: LabelSpace, source: Location) -> LabelSpace:
                 name = f"{member.dataset}:{member.name or member.id}"
                 raise SourceError(source, f"{name} is already in '{class_of[member]}'. Keep it in one class.", record)
             class_of[member] = unified.name
+        if unknown := [parent for parent in unified.parents if not 0 <= parent < len(space.classes)]:
+            raise SourceError(source, f"its parent {unknown[0]} is no class. Ids are positions, from 0.", record)
+    for index, ancestors in enumerate(space.ancestors()):
+        if index in ancestors:
+            raise SourceError(source, "is its own ancestor. Break the circle.", f"class '{space.classes[index].name}'")
     return space

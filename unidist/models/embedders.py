@@ -1,4 +1,4 @@
-"""Frozen pretrained models that turn crops and names into vectors. Each is a name on the Hugging Face hub, or a folder."""
+"""Frozen pretrained models that turn crops and names into vectors: by name from the Hugging Face hub, or folders."""
 
 import inspect
 import json
@@ -42,7 +42,7 @@ def model_folder(model: str) -> Path:
 
 @torch.inference_mode()
 def embed_crops(embedder: ImageEmbedder, crops: Sequence[BoxCrop]) -> Arrays:
-    """Return each crop's unit `vector`, or zeros if its image cannot be decoded.
+    """Return each crop's unit `vector`, or zeros if it cannot be cut out.
 
     It is the mean of a vision transformer's central patches. The class token and the outer patches mostly show
     what is around the object, which differs between data sets.

@@ -40,7 +40,7 @@ from unidist.pipeline.stages.predictions import result_file_name, result_files
 from unidist.pipeline.stages.preset import resolve_preset
 from unidist.pipeline.stages.report import render_report
 from unidist.pipeline.stages.training import Training, partitioned_training, rows_training, unified_training
-from unidist.pipeline.staleness import space_digest, warn_if_stale
+from unidist.pipeline.staleness import space_digest, stale_results, warn_if_stale
 from unidist.pipeline.workspace import Workspace, working_on
 from unidist.storage import Location
 
@@ -57,7 +57,8 @@ class JobResult:
 
 def run(config: Config, *, overwrite: bool = False) -> JobResult:
     """Do the whole job, or what is left of it."""
-    with _started(plan_run(config), "run", _ALL_RESULTS, overwrite, trains=True) as (workspace, plan, data):
+    plan = plan_run(config, trains_partitioned=True)
+    with _started(plan, "run", _ALL_RESULTS, overwrite, trains=True) as (workspace, plan, data):
         if plan.has_partitioned_model:
             require_learnable(plan, data)
             require_mask_head(plan, config.train.masks)
@@ -74,7 +75,7 @@ def run(config: Config, *, overwrite: bool = False) -> JobResult:
 
 def train(config: Config, stage: Literal["partitioned", "unified"] | None, *, overwrite: bool = False) -> ModelStage:
     """Train one model. Without a `stage`, it is the first that this config has."""
-    plan = plan_run(config)
+    plan = plan_run(config, trains_partitioned=stage != "unified")
     is_partitioned = stage == "partitioned" or (stage is None and plan.has_partitioned_model)
     names = () if is_partitioned else (*results.OF_LABEL_SPACE, *results.OF_MODEL)
     with _started(plan, "train", names, overwrite, trains=True) as (workspace, plan, data):
@@ -100,12 +101,15 @@ def predict(config: Config, *, overwrite: bool = False) -> Location:
 
 
 def unify(config: Config, *, overwrite: bool = False) -> LabelSpace:
-    """Learn the label space, or take the one that is given."""
+    """Learn the label space, or take the one that is given, and write the report. No model is scored anew."""
     plan = plan_run(config)
-    images = plan.needs_images
-    with _started(plan, "unify", results.OF_LABEL_SPACE, overwrite, images=images) as (workspace, plan, data):
-        space, _ = _unify(workspace, plan, data, model_behind_costs(workspace, plan, data))
-        return space
+    names = (*results.OF_LABEL_SPACE, results.REPORT)
+    with _started(plan, "unify", names, overwrite, images=plan.needs_images) as (workspace, plan, data):
+        partitioned = model_behind_costs(workspace, plan, data)
+        space, review = _unify(workspace, plan, data, partitioned)
+        is_scored = partitioned and (config.output / results.METRICS).is_file() and not stale_results(config.output)
+        models = _finished_models(workspace, plan, data, space, partitioned) if is_scored else []
+        return _evaluate_and_report(workspace, plan, data, space, review, models).space
 
 
 def evaluate(config: Config, *, overwrite: bool = False) -> JobResult:
@@ -132,13 +136,15 @@ def report(config: Config, *, overwrite: bool = False) -> JobResult:
         return _evaluate_and_report(workspace, plan, data, space, review, models)
 
 
-def expand(config: Config, base: Location, max_cost: float, *, overwrite: bool = False) -> JobResult:
+def expand(
+    config: Config, base: Location, max_cost: float, *, trains: bool = True, overwrite: bool = False
+) -> JobResult:
     """Add one data set to the run in `base`, which is only read. This is `unify` with that run's classes fixed."""
-    plan = plan_expansion(config, base, max_cost)
+    plan = plan_expansion(config, base, max_cost, trains=trains)
     warn_if_stale(base)
     trains = plan.has_partitioned_model
     names = _ALL_RESULTS if trains else (*results.OF_LABEL_SPACE, results.REPORT)
-    with _started(plan, "expand", names, overwrite, images=trains, trains=trains) as (workspace, plan, data):
+    with _started(plan, "expand", names, overwrite, images=plan.needs_images, trains=trains) as (workspace, plan, data):
         if not trains:
             space, _ = _unify(workspace, plan, data, None)
             return _evaluate_and_report(workspace, plan, data, space, None, [])
@@ -158,6 +164,9 @@ def model_behind_costs(workspace: Workspace, plan: Plan, data: CheckedData) -> M
     if not plan.has_partitioned_model:
         return None
     require_learnable(plan, data)
+    if plan.hears_witnesses and not partitioned_training(workspace, plan.config, data).model.stage.done:
+        log.warning("No partitioned model is finished for these data and settings, so no detector has a say.")
+        return None
     return _finished_partitioned_model(workspace, plan, data)
 
 
@@ -170,7 +179,8 @@ def prepare(
     if workspace.publisher is not None:  # A job should fail at once on machines that cannot suffice.
         if isinstance(config.unify.actors, int) and config.unify.actors:
             cluster.require("unify.actors", config.unify.actors)
-        if images and (not cluster.is_local or (trains and config.train.gpu is True)):
+        opens_images = images or (plan.hears_witnesses and not config.has_predictions)
+        if opens_images and (not cluster.is_local or (trains and config.train.gpu is True)):
             cluster.require("train.workers", workspace.worker_count, gpu=workspace.on_gpu)
             cluster.share(config.read_by_workers, config.output)
     if trains:
@@ -224,12 +234,13 @@ def _unify(
     workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None
 ) -> tuple[LabelSpace, Review | None]:
     """Find the label space and publish it. Also return the reasons behind it, if it was learned."""
-    review = learn_space(workspace, plan, data, model) if plan.learns else None
-    space = review.space if review else given_space(plan, data)
-    workspace.publish(label_space_results(plan, data, space, review))
-    if review and plan.fixed is None:
-        warn_of_doubts(review)
-    return space, review
+    learned = learn_space(workspace, plan, data, model) if plan.learns else None
+    space = learned.review.space if learned else given_space(plan, data)
+    workspace.publish(label_space_results(plan, data, space, learned))
+    if learned is None:
+        return space, None
+    warn_of_doubts(learned.review)
+    return space, learned.review
 
 
 def _before_unified(

@@ -3,22 +3,27 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from unidist.config import Config, load_config
+from unidist.config import Config, load_config, load_rules
 from unidist.console import log
 from unidist.errors import InputError
+from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.solve.rules import RuleSources
 from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import read_model
+from unidist.state import STAGES
 from unidist.storage import Location
 
 
 class Origin(Enum):
-    """Where a run's label space comes from."""
+    """Where a run's label space comes from. Under `cost: auto`, the crops and names have a say in the first three."""
 
     MODEL = auto()  # learned from the detections of our partitioned model
     RESULT_FILES = auto()  # learned from `predictions`
-    WITNESSES = auto()  # learned from embeddings of the labels' boxes and names
+    WITNESSES = auto()  # learned without a detector
     NAMES = auto()  # learned from word vectors
+    RULES = auto()  # the user's rules alone
     FILE = auto()  # `label_space`
     START = auto()  # that of the model in `train.start`
     ONE_DATASET = auto()  # `only`: each label is a class
@@ -28,13 +33,18 @@ class Origin(Enum):
 class Plan:
     config: Config
     origin: Origin
-    # For an expansion: the run that is added to, and its classes, which keep their ids.
+    # For an expansion: the run that is added to; its classes, which keep their ids; and the AP that a merge may lose.
     base: Location | None = None
     fixed: LabelSpace | None = None
+    max_cost: float | None = None
 
     @property
     def learns(self) -> bool:
-        return self.origin in (Origin.MODEL, Origin.RESULT_FILES, Origin.WITNESSES, Origin.NAMES)
+        return self.origin not in (Origin.FILE, Origin.START, Origin.ONE_DATASET)
+
+    @property
+    def hears_witnesses(self) -> bool:
+        return self.learns and self.config.unify.cost == "auto"
 
     @property
     def has_partitioned_model(self) -> bool:
@@ -42,54 +52,80 @@ class Plan:
 
     @property
     def needs_images(self) -> bool:
-        """Whether the label space does. A model always needs them."""
-        return self.origin in (Origin.MODEL, Origin.WITNESSES)
+        """Whether the label space needs all images checked. The crops' witness opens only those that it samples."""
+        return self.has_partitioned_model or (self.hears_witnesses and self.config.identify_images == "content")
+
+    @property
+    def detector_settings(self) -> UnifyConfig:
+        """The settings by which a detector judges merges. In an expansion, `max_cost` takes the place of lambda."""
+        if self.max_cost is None:
+            return self.config.unify
+        return self.config.unify.model_copy(update={"lambda_": self.max_cost, "weighting": "none", "bootstrap": 0})
+
+    def read_rules(self) -> RuleSources:
+        file = self.config.unify.rules
+        return {"unify.": self.config.unify, **({f"{file}: ": load_rules(file)} if file else {})}
 
 
-def plan_run(config: Config) -> Plan:
+def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
+    """Plan a command. Under `auto` the partitioned model has a say if the command trains it, or the output has one."""
+    config = _keeping_map_cost(config, config.output)
+    cost = config.unify.cost
     if config.train.start is not None:
         return Plan(config, Origin.START)
     if config.label_space is not None:
         return Plan(config, Origin.FILE)
     if config.only is not None:
         return Plan(config, Origin.ONE_DATASET)
-    if config.unify.cost == "auto":
-        if not config.has_predictions:
-            return Plan(config, Origin.WITNESSES)
-        config = config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
-    if config.unify.cost == "text":
-        return Plan(config, Origin.NAMES)
-    return Plan(config, Origin.RESULT_FILES if config.has_predictions else Origin.MODEL)
+    if cost in ("text", "rules"):
+        return Plan(config, Origin.NAMES if cost == "text" else Origin.RULES)
+    if config.has_predictions:
+        return Plan(config, Origin.RESULT_FILES)
+    if cost != "auto":
+        return Plan(config, Origin.MODEL)
+    can_judge = any(dataset.val for dataset in config.datasets.values())
+    has_model = trains_partitioned or bool((config.output / STAGES / "partitioned").files())
+    return Plan(config, Origin.MODEL if can_judge and has_model else Origin.WITNESSES)
 
 
-def plan_expansion(config: Config, base: Location, max_cost: float) -> Plan:
-    """Plan to add the one data set in `config` that the run in `base` lacks (the paper's Appendix B).
-
-    A label joins a class if that costs less than `max_cost`, which therefore takes the place of lambda.
-    """
-    if config.unify.cost != "map":
-        raise InputError("unify.cost: `expand` matches by the `map` cost. Take the setting out.")
+def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: bool = True) -> Plan:
+    """Plan to add the one data set in `config` that the run in `base` lacks (the paper's Appendix B)."""
+    config = _keeping_map_cost(config, base) if trains else config
+    unify = config.unify
+    if not unify.measures_ap:
+        raise InputError("unify.cost: `expand` matches by the `auto` or `map` cost. Take the setting out.")
     if config.output.resolved() == base.resolved():
         raise InputError(f"{base}: the expanded run needs an output of its own. Add output=FOLDER.")
     fixed = read_label_space(base / results.LABEL_SPACE)
     new = {name: dataset for name, dataset in config.datasets.items() if name not in fixed.datasets}
-    if len(new) != 1 or not all(dataset.val for dataset in new.values()):
+    if any(dataset.predictions for dataset in new.values()):
+        origin = Origin.RESULT_FILES
+    elif unify.cost == "auto" and not (trains and _has_model(base)):
+        origin = Origin.WITNESSES
+    elif trains:
+        origin = Origin.MODEL
+        fixed = read_model(base, "Finish it, or give `predictions` for the new data set.").space
+    else:
+        raise InputError("--no-training: the `map` cost then needs `predictions`. Give them, or set unify.cost=auto.")
+    if len(new) != 1 or not (origin is Origin.WITNESSES or all(dataset.val for dataset in new.values())):
         raise InputError(
             f"datasets: should hold exactly one data set that {base} lacks, with a `val` split; "
             f"the new ones are: {', '.join(new) or 'none'}."
         )
-    unify = config.unify.model_copy(update={"lambda_": max_cost, "weighting": "none", "bootstrap": 0})
-    parents = _with_earlier_parents(config, base)
+
+    parents: dict[str, tuple[str, ...]] = {}
+    if earlier := earlier_config(base):
+        parents = earlier.parents_without(earlier.unseen)
+        unify = unify.model_copy(update={"descriptions": earlier.unify.descriptions | unify.descriptions})
+    for child, added in config.parents.items():
+        parents[child] = tuple(dict.fromkeys([*parents.get(child, ()), *added]))
     train = config.train
     if isinstance(train.sampling, dict):
         train = train.model_copy(
             update={"sampling": {name: share for name, share in train.sampling.items() if name in new}}
         )
     config = config.model_copy(update={"datasets": new, "train": train, "unify": unify, "parents": parents})
-    if config.has_predictions:
-        return Plan(config, Origin.RESULT_FILES, base, fixed)
-    advice = "Finish it, or give `predictions` for the new data set."
-    return Plan(config, Origin.MODEL, base, read_model(base, advice).space)
+    return Plan(config, origin, base, fixed, max_cost)
 
 
 def earlier_config(output: Location) -> Config | None:
@@ -102,9 +138,17 @@ def earlier_config(output: Location) -> Config | None:
         return None
 
 
-def _with_earlier_parents(config: Config, base: Location) -> dict[str, tuple[str, ...]]:
-    earlier = earlier_config(base)
-    parents = earlier.parents_without(earlier.unseen) if earlier else {}
-    for child, added in config.parents.items():
-        parents[child] = tuple(dict.fromkeys([*parents.get(child, ()), *added]))
-    return parents
+def _keeping_map_cost(config: Config, run: Location) -> Config:
+    """A model whose classes came from the `map` cost keeps them, unless the config names another cost."""
+    if "cost" in config.unify.model_fields_set or not _has_model(run):
+        return config
+    earlier = earlier_config(run)
+    if earlier is None or earlier.unify.cost != "map":
+        return config
+    if config.label_space is None and config.train.start is None and config.only is None:
+        log.info("%s has a model, and keeps its `map` cost. To hear all witnesses, set unify.cost=auto.", run)
+    return config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
+
+
+def _has_model(run: Location) -> bool:
+    return (run / MODEL / CONFIG).is_file()

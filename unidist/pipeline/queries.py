@@ -8,7 +8,6 @@ from unidist.data.dataset import Dataset
 from unidist.data.labels import find_label
 from unidist.errors import InputError
 from unidist.labelspace.review.cases import Review
-from unidist.labelspace.review.explain import reasons
 from unidist.pipeline.jobs import model_behind_costs, prepare
 from unidist.pipeline.plan import Plan, plan_run
 from unidist.pipeline.stages.check import check_data
@@ -39,7 +38,7 @@ def explain(config: Config, first: str, second: str) -> list[str]:
     review, pair = review_of(plan, [first, second])
     if pair[0] == pair[1]:
         raise InputError(f"explain: '{first}' and '{second}' are the same label. Name two.")
-    return reasons(pair[0], pair[1], review.findings, review.rules, review.space)
+    return review.explainer.lines(*pair)
 
 
 def review_of(plan: Plan, named: Sequence[str] = ()) -> tuple[Review, list[int]]:
@@ -47,4 +46,4 @@ def review_of(plan: Plan, named: Sequence[str] = ()) -> tuple[Review, list[int]]
     with reading(plan.config) as workspace:
         workspace, plan, data = prepare(workspace, plan, images=plan.needs_images)
         positions = [find_label(reference, data.labels, "explain") for reference in named]
-        return learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data)), positions
+        return learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data)).review, positions

@@ -1,7 +1,7 @@
 """The names of the results at the top of an output, and how they depend on each other."""
 
 from unidist.labelspace import space
-from unidist.labelspace.formats import tables
+from unidist.labelspace.formats import embeddings, tables
 from unidist.models import CONFIG, MODEL, WEIGHTS
 from unidist.report import REPORT as REPORT
 from unidist.training import BEST
@@ -11,6 +11,7 @@ LABELS = tables.LABELS
 MERGE_COSTS = tables.MERGE_COSTS
 RELATIONS = "relations.csv"
 REVIEW = "review.csv"
+EMBEDDINGS = embeddings.FILE
 EXPANSION = "expansion.csv"
 RESOLVED_CONFIG = "resolved_config.yaml"
 METRICS = "metrics.json"
@@ -20,7 +21,7 @@ CHECKSUMS = "checksums.json"  # in a model's folder
 SWEEP = "sweep.json"
 METRIC_CONFIG = "metric/metric.json"
 
-OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, REVIEW, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
+OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, REVIEW, EMBEDDINGS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
 OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, CONFIG))
 OF_METRIC = ("metric/metric.npz", "metric/backbone.safetensors")  # whose checksums its config has
 OF_EVALUATION = (CORRESPONDENCES, METRICS)

@@ -35,6 +35,11 @@ def stale_results(output: Location) -> list[str]:
             f"{MODEL}/ is stale: its {len(of_model.classes)} classes are not the {len(current.classes)} of "
             f"{LABEL_SPACE}.{also} `unidist run` with the same settings brings it up to date."
         )
+    elif of_model and of_model.has_hierarchy and of_model.ancestors() != current.ancestors():
+        sentences.append(
+            f"{MODEL}/ is stale: its classes have other parents than in {LABEL_SPACE}. "
+            "`unidist run` with the same settings brings it up to date."
+        )
     metrics_digest = ledger.label_spaces.get(METRICS, model_digest) if ledger else model_digest
     if (output / METRICS).is_file() and metrics_digest not in (None, space_digest(current)):
         also = f" So is {CORRESPONDENCES}." if (output / CORRESPONDENCES).is_file() else ""

@@ -6,8 +6,8 @@ from typing import Any
 
 from unidist.data.labels import Label, printed_names, references
 from unidist.errors import some
+from unidist.labelspace.costs.evidence import FEWEST_BOXES
 from unidist.labelspace.review.cases import MOST_NEAR_MISSES, ReviewCase
-from unidist.labelspace.review.findings import FEWEST_BOXES
 from unidist.labelspace.solve.rules import Rules
 from unidist.report.charts import lambda_chart, loss_chart
 from unidist.report.contents import Contents
@@ -63,7 +63,9 @@ def run_page(contents: Contents) -> bytes:
             merges.append((unified.name, case))
     doubtful.sort(key=lambda entry: (entry[1].survival or 0, entry[1].labels))
 
-    near_misses = review.near_misses() if review else []
+    near_misses = (
+        [ReviewCase(pair, review.explainer.why_apart(*pair)) for pair in review.near_misses()] if review else []
+    )
     rules = review.rules if review else Rules()
     chart = None
     if review:
@@ -79,7 +81,7 @@ def run_page(contents: Contents) -> bytes:
         alone=alone,
         near_misses=near_misses,
         near_misses_are_cut=len(near_misses) == MOST_NEAR_MISSES,
-        relations=review.relations() if review else [],
+        relations=review.relations if review else [],
         scores=scores,
         models=models,
         in_class_order=[rows[label] for group in groups for label in group],

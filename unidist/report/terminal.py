@@ -42,6 +42,13 @@ def print_label_space(space: LabelSpace, output: Location) -> None:
     ]
     if rows:
         print_table(["class", "labels"], rows, text_columns=2)
+    children: dict[int, list[str]] = {}
+    for unified in space.classes:
+        for parent in unified.parents:
+            children.setdefault(parent, []).append(unified.name)
+    if children:
+        rows = [[space.classes[parent].name, ", ".join(names)] for parent, names in sorted(children.items())]
+        print_table(["parent", "children"], rows, text_columns=2)
     say(f"{len(reference)} labels make {len(space.classes)} classes: {output / space_file.FILE}")
 
 

@@ -18,17 +18,8 @@ from unidist.version import __version__
 FORMAT = 1
 FILE = "run.json"
 _PACKAGES = (
-    "ray",
-    "torch",
-    "detectron2",
-    "timm",
-    "transformers",
-    "ortools",
-    "numpy",
-    "numba",
-    "scikit-learn",
-    "optuna",
-    "boto3",
+    *("ray", "torch", "detectron2", "timm", "transformers", "ortools"),
+    *("numpy", "numba", "scikit-learn", "optuna", "boto3"),
 )
 
 

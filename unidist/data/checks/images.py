@@ -49,13 +49,15 @@ def check_images(
     return replace(annotations, images=images), missing
 
 
-def with_stored_names(annotations: Annotations) -> Annotations:
-    """Spell the images' names as `check_images` would, from a listing alone. A name without a file stays."""
-    if annotations.image_folder is None:
+def with_listed_files(annotations: Annotations) -> Annotations:
+    """Fill in the names and byte sizes of unchecked images, from a listing alone. A missing file has 0 bytes."""
+    if annotations.image_folder is None or annotations.images.bytes.any():
         return annotations
-    finder = ImageFinder(annotations.image_folder.files())
+    bytes_by_name = annotations.image_folder.files()
+    finder = ImageFinder(bytes_by_name)
     names = [finder.find(name) or name for name in annotations.images.file.to_pylist()]
-    return replace(annotations, images=replace(annotations.images, file=pa.array(names, pa.string())))
+    sizes = np.array([bytes_by_name.get(name, 0) for name in names], np.int64)
+    return replace(annotations, images=replace(annotations.images, file=pa.array(names, pa.string()), bytes=sizes))
 
 
 def _find_files(

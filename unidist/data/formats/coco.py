@@ -227,8 +227,13 @@ def _boxes(pieces: Pieces, image_ids: pa.Array, label_ids: pa.Array, source: Loc
     return Boxes(**columns)
 
 
-def write_coco(split: Annotations, classes: Indices, names: Sequence[str], file: Location) -> None:
-    """Write a split as a COCO file. `classes` holds each label's position in `names`; a category's id is one more."""
+def write_coco(
+    split: Annotations, classes: Indices, names: Sequence[str], file: Location, parents: Sequence[str | None] = ()
+) -> None:
+    """Write a split as a COCO file.
+
+    `classes` holds each label's position in `names`; a category's id is one more. `parents` are the supercategories.
+    """
     from unidist.data.masks import segmentations
 
     images = _image_records(split, classes)
@@ -251,6 +256,9 @@ def write_coco(split: Annotations, classes: Indices, names: Sequence[str], file:
         return msgspec.Raw(msgspec.json.encode(record))
 
     categories = [{"id": index, "name": name} for index, name in enumerate(names, start=1)]
+    for category, parent in zip(categories, parents, strict=False):
+        if parent is not None:
+            category["supercategory"] = parent
     annotations = [annotation(row, mask) for row, mask in enumerate(segmentations(split))]
     file.write(
         msgspec.json.encode({"info": {}, "categories": categories, "images": images, "annotations": annotations})

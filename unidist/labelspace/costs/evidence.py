@@ -15,6 +15,8 @@ from unidist.data.table import Arrays, Flags, Floats, Indices
 from unidist.labelspace import Group
 
 LEAST_AP = 0.05
+LEARNT_AP = 0.5  # on its own label, from which a head has learnt enough to be believed
+FEWEST_BOXES = 10  # on which an AP says something
 
 
 def needed_ap(own_ap: Floats, tau: float) -> Floats:

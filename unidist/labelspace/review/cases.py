@@ -1,23 +1,26 @@
 """What a person should look at in a label space: its merges, the near misses, and how lambda shapes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from unidist.data.table import Floats
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import needed_ap, pairs_across_datasets
-from unidist.labelspace.review.explain import reasons
+from unidist.labelspace.review.explain import Explainer
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import find_relations
-from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules
+from unidist.labelspace.solve.solver import choose_groups, objective_term
 from unidist.labelspace.space import LabelSpace
 
 MOST_NEAR_MISSES = 200
 _NEARLY = 0.5  # A pair nearly has evidence if it reaches this share of the AP that is needed.
 _LAMBDA_POINTS = 20
+_SECONDS_FOR_A_POINT = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,48 +43,72 @@ class Review:
     rules: Rules
     space: LabelSpace
 
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.findings, self.rules, self.space)
+
+    @cached_property
+    def class_of(self) -> list[int]:
+        return self.findings.class_ids(self.space)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return self.findings.groups(self.space)
+
     def merge(self, group: Group) -> ReviewCase:
         """Return the case of a class that merges the group."""
-        findings = self.findings
+        findings, measured = self.findings, self.findings.of_detector
         has_forced_label = not set(group).isdisjoint(self.rules.required)
-        remark = "A rule in unify.force affects this merge." if has_forced_label else ""
+        remark = "A `force` rule affects this merge." if has_forced_label else ""
+        aps = measured.aps(group) if measured.evidence else {}
         if group not in findings.tried.costs:
-            return ReviewCase(group, remark, aps=self._evidence_aps(group))
-        aps = findings.aps(group) if findings.evidence else {}
+            return ReviewCase(group, remark, aps=aps)
         doubt = "" if group in self.rules.forced else findings.doubt(group)
-        return ReviewCase(group, remark, doubt, findings.tried.costs[group], findings.survival(group), aps)
+        return ReviewCase(group, remark, doubt, measured.tried.costs.get(group), measured.survival(group), aps)
 
-    def near_misses(self) -> list[ReviewCase]:
+    def near_misses(self) -> list[Group]:
         """Return the pairs that stay apart although they were costed, nearly have evidence, or share a name.
 
         The closest come first. Likely parents and children are left to `relations`.
         """
-        class_of = self.space.class_ids(self.findings.labels)
-        related = {frozenset(case.labels) for case in self.relations()}
-        apart = [
+        related = {frozenset(case.labels) for case in self.relations}
+        apart: list[Group] = [
             (first, second)
             for first, second in dict.fromkeys(self._close_pairs())
-            if class_of[first] != class_of[second] and frozenset((first, second)) not in related
+            if self.class_of[first] != self.class_of[second] and frozenset((first, second)) not in related
         ]
-        cases = []
-        for pair in apart[:MOST_NEAR_MISSES]:
-            why = reasons(*pair, self.findings, self.rules, self.space)[1]
-            cases.append(ReviewCase(pair, why, aps=self._evidence_aps(pair)))
-        return cases
+        return apart[:MOST_NEAR_MISSES]
 
+    @cached_property
     def relations(self) -> list[ReviewCase]:
-        """Return the likely parents and children. In each case, the parent comes first."""
+        """The parents and children that were learned or, under the `map` cost, suggested. The parent comes first."""
         evidence, names = self.findings.evidence, self.findings.names
         if evidence is None:
-            return []
+            ancestors = self.space.ancestors()
+            return [
+                ReviewCase((parent, child), self.explainer.judgements(parent, child)[-1])
+                for child, parent in self.rules.learned_parents
+                if self.class_of[parent] in ancestors[self.class_of[child]]
+            ]
         cases = []
         for parent, child in find_relations(evidence, self.findings.labels, self.findings.config.tau):
             remark = (
                 f"The detector of {names[parent]} finds {evidence.recall[parent, child]:.0%} of the boxes of "
                 f"{names[child]}. The other way round, it is {evidence.recall[child, parent]:.0%}."
             )
-            cases.append(ReviewCase((parent, child), remark, aps=self._evidence_aps((parent, child))))
+            cases.append(ReviewCase((parent, child), remark, aps=self.findings.aps((parent, child))))
         return cases
+
+    @cached_property
+    def closeness(self) -> Floats:
+        """(labels, labels): larger where two labels came nearer to a merge. Only the order means anything."""
+        findings = self.findings
+        if findings.jury is not None:  # Votes level off, and similarities then break the ties.
+            return findings.jury.votes + np.nansum([witness.similarity for witness in findings.jury.witnesses], axis=0)
+        if findings.evidence is not None:
+            reached = findings.evidence.ap / needed_ap(findings.evidence.ap.diagonal(), findings.config.tau)
+            return np.nan_to_num(np.minimum(reached, reached.T))
+        return np.zeros((len(findings.labels),) * 2) if findings.pair_costs is None else -findings.pair_costs
 
     @property
     def lambda_limit(self) -> float:
@@ -90,25 +117,27 @@ class Review:
         return config.tau * (2 if config.weighting == "size" else 1)
 
     def classes_by_lambda(self) -> list[tuple[float, int]]:
-        """Solve again for a range of lambdas. Return each lambda with its number of classes."""
+        """Solve again for a range of lambdas, each briefly. Return each lambda with its number of classes."""
         findings, config = self.findings, self.findings.config
-        rules = replace(self.rules, names={})  # Names could clash with the merges of another lambda.
+        allowed = self.rules.allowed_groups(findings.candidates, findings.labels)
         largest = 1.5 * max(self.lambda_limit, config.lambda_)
-        grid = np.linspace(0, largest, _LAMBDA_POINTS + 1)[1:].round(9).tolist()
-        points = []
-        for lambda_ in sorted({*grid, config.lambda_}):
-            space = learn_label_space(findings.labels, findings.candidates, lambda_, config.weighting, rules)
-            points.append((lambda_, len(space.classes)))
-        return points
+        points = {config.lambda_: len(self.space.classes)}
+        for lambda_ in np.linspace(0, largest, _LAMBDA_POINTS + 1)[1:].round(9).tolist():
+            if lambda_ not in points:
+                terms = {
+                    group: objective_term(group, cost, lambda_, config.weighting) for group, cost in allowed.items()
+                }
+                merged = choose_groups(terms, self.rules.required, _SECONDS_FOR_A_POINT).groups
+                points[lambda_] = len(findings.labels) - sum(len(group) - 1 for group in merged)
+        return sorted(points.items())
 
     def _close_pairs(self) -> Iterator[Group]:
         """Yield the pairs that were costed, then those that nearly have evidence, then those that share a name."""
-        labels, costs, evidence = self.findings.labels, self.findings.tried.costs, self.findings.evidence
+        labels, costs = self.findings.labels, self.findings.tried.costs
         yield from sorted((group for group in costs if len(group) == 2), key=costs.__getitem__)
-        if evidence is not None:
-            reached = evidence.ap / needed_ap(evidence.ap.diagonal(), self.findings.config.tau)
-            both_ways = np.minimum(reached, reached.T)
-            yield from sorted(pairs_across_datasets(both_ways >= _NEARLY, labels), key=lambda pair: -both_ways[pair])
+        if self.findings.evidence is not None:
+            closeness = self.closeness
+            yield from sorted(pairs_across_datasets(closeness >= _NEARLY, labels), key=lambda pair: -closeness[pair])
         namesakes: dict[str, list[int]] = {}
         for position, label in enumerate(labels):
             namesakes.setdefault(label.name.casefold(), []).append(position)
@@ -116,15 +145,3 @@ class Review:
             for first, second in combinations(positions, 2):
                 if labels[first].dataset != labels[second].dataset:
                     yield first, second
-
-    def _evidence_aps(self, group: Group) -> dict[str, list[float]]:
-        """Return the APs of the evidence test on each member's boxes."""
-        evidence = self.findings.evidence
-        if evidence is None:
-            return {}
-        own_aps = evidence.ap.diagonal()[list(group)]
-        return {
-            "own": own_aps.tolist(),
-            "cross": evidence.cross_aps(group).tolist(),
-            "needed": needed_ap(own_aps, self.findings.config.tau).tolist(),
-        }

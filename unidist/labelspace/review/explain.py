@@ -1,6 +1,7 @@
 """Why two labels were merged, or were not."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import needed_ap
@@ -8,70 +9,78 @@ from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.solve.rules import Rules
 from unidist.labelspace.solve.solver import objective_term
 from unidist.labelspace.space import LabelSpace
+from unidist.labelspace.witnesses.jury import SURE
 
 
-def reasons(first: int, second: int, findings: Findings, rules: Rules, space: LabelSpace) -> list[str]:
-    """Return sentences about two labels. The first says whether they are merged, and the second why."""
-    return list(_Explanation(first, second, findings, rules, space).lines())
+class Explainer:
+    """Gives the reasons for any pair of a label space's labels."""
 
-
-class _Explanation:
-    def __init__(self, first: int, second: int, findings: Findings, rules: Rules, space: LabelSpace) -> None:
-        self._pair = (first, second)
+    def __init__(self, findings: Findings, rules: Rules, space: LabelSpace) -> None:
         self._findings = findings
         self._config = findings.config
         self._names = findings.names
         self._rules = rules
-        class_ids = space.class_ids([findings.labels[first], findings.labels[second]])
-        self._classes = [space.classes[index] for index in class_ids]
-        self._groups = [tuple(map(findings.labels.index, unified.members)) for unified in self._classes]
+        self._space = space
+        self._class_of = findings.class_ids(space)
+        self._ancestors = space.ancestors()
+        self._forbidden = set(rules.forbidden)
+        self._groups = findings.groups(space)
 
-    def lines(self) -> Iterator[str]:
-        both = " and ".join(self._names[label] for label in self._pair)
-        if self._groups[0] == self._groups[1]:
-            yield f"{both} are merged, in the class '{self._classes[0].name}'."
-            yield from self._why_merged(self._groups[0])
+    def lines(self, first: int, second: int) -> list[str]:
+        """Return whether the two are merged, then why, and then what was measured."""
+        both = f"{self._names[first]} and {self._names[second]}"
+        one, other = (self._space.classes[self._class_of[label]].name for label in (first, second))
+        if self._class_of[first] == self._class_of[second]:
+            lines = [f"{both} are merged, in the class '{one}'.", *self._why_merged(first, second)]
         else:
-            yield f"{both} are not merged: they are in '{self._classes[0].name}' and '{self._classes[1].name}'."
-            yield self._why_apart()
-        yield from self._evidence()
-        if (jury := self._findings.jury) is not None:
-            yield from (f"  {text[0].upper()}{text[1:]}." for text in jury.statements(*self._pair))
+            lines = [f"{both} are not merged: they are in '{one}' and '{other}'.", self.why_apart(first, second)]
+        return lines + [f"  {line}" for line in (*self.judgements(first, second), *self.measurements(first, second))]
 
-    def _why_merged(self, group: Group) -> Iterator[str]:
-        if any(set(self._pair) <= set(forced) for forced in self._rules.forced):
-            yield "unify.force puts them together."
-        elif group not in self._findings.candidates.costs:
-            yield f"unify.force brings some of {self._listed(group)} along with the labels that they are forced to."
-        else:
-            yield f"{self._cost(group)}, and saves {self._saving(group)}."
-            if (survival := self._findings.survival(group)) is not None:
-                yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
-            if doubt := self._findings.doubt(group):
-                yield f"It is doubtful: {doubt}."
-            if self._findings.evidence is not None:
-                convincing = self._findings.evidence.convincing(self._config.tau)
-                if not (convincing & convincing.T)[self._pair]:
-                    yield "These two lack evidence of their own; other members connect them."
+    def judgements(self, first: int, second: int) -> list[str]:
+        """Return a sentence for each witness, and one more if either label may be the other's parent."""
+        jury = self._findings.jury
+        if jury is None:
+            return []
+        sentences = [f"{text[0].upper()}{text[1:]}." for text in jury.statements(first, second)]
+        child, parent = max((first, second), (second, first), key=jury.kinship.__getitem__)
+        if (vote := jury.kinship[child, parent]) > -SURE:
+            verb = "seems to" if vote > 0 else "might"
+            sentences.append(f"{self._names[parent]} {verb} include {self._names[child]} and more (vote {vote:+.1f}).")
+        return sentences
 
-    def _why_apart(self) -> str:
+    def measurements(self, first: int, second: int) -> Iterator[str]:
+        """Yield a sentence on how each label's head does on the other's boxes, if a detector was tried."""
+        evidence = self._findings.of_detector.evidence
+        for head, label in ((first, second), (second, first)):
+            if evidence is not None and evidence.boxes[label]:
+                cross_ap, own_ap = evidence.ap[head, label], evidence.ap[label, label]
+                needed = self._needed_aps[label]
+                yield (
+                    f"On the {evidence.boxes[label]} boxes of {self._names[label]} (own AP {own_ap:.3f}), "
+                    f"{self._names[head]} has AP {cross_ap:.3f}: {'above' if cross_ap > needed else 'short of'} "
+                    f"the {needed:.3f} needed."
+                )
+
+    def why_apart(self, first: int, second: int) -> str:
         findings = self._findings
-        first, second = self._pair
+        for child, parent in ((first, second), (second, first)):
+            if self._class_of[parent] in self._ancestors[self._class_of[child]]:
+                return f"{self._names[child]} is a kind of {self._names[parent]}, and no class merges with its parent."
         if findings.labels[first].dataset == findings.labels[second].dataset:
             return "A class holds at most one label of each data set."
-        if tuple(sorted(self._pair)) in self._rules.forbidden:
+        if (min(first, second), max(first, second)) in self._forbidden:
             return "unify.forbid keeps them apart."
-        tried = {group: cost for group, cost in findings.tried.costs.items() if first in group and second in group}
+        if self._config.cost == "rules":
+            return "No rule puts them together, and unify.cost is `rules`."
+        if findings.jury is not None:
+            return self._why_outvoted(first, second)
+        tried = {group: findings.tried.costs[group] for group in self._tried_with[first] if second in group}
         if not tried:
-            return self._why_untried()
+            return self._why_untried(first, second)
         if findings.candidates.costs.keys().isdisjoint(tried):
             group = min(tried, key=lambda group: tried[group] / (len(group) - 1))
             return f"{self._cost(group)}: more than tau, {self._config.tau:g}, for each class saved."
-        allowed = {
-            group: cost
-            for group, cost in self._rules.allowed_groups(findings.candidates, findings.labels).items()
-            if first in group and second in group
-        }
+        allowed = {group: cost for group, cost in self._allowed.items() if first in group and second in group}
         if not allowed:
             return "Every candidate that holds both would break a rule in unify.force or unify.forbid."
         terms = {
@@ -81,41 +90,78 @@ class _Explanation:
         best = min(terms, key=lambda group: (terms[group], group))
         if terms[best] >= 0:
             return f"{self._cost(best, allowed[best])}, and would save only {self._saving(best)}."
-        rivals = " and ".join(self._listed(group) for group in self._groups if len(group) > 1)
         return (
             f"{self._cost(best, allowed[best])}, and would save {self._saving(best)}; but it competes with "
-            f"{rivals or 'the merges of its other members'}, and the label space as a whole is no better for it."
+            f"{self._rivals(first, second) or 'the merges of its other members'}, and the label space as a whole is "
+            "no better for it."
         )
 
-    def _why_untried(self) -> str:
+    def _why_merged(self, first: int, second: int) -> Iterator[str]:
+        findings, group = self._findings, self._groups[self._class_of[first]]
+        if any({first, second} <= set(forced) for forced in self._rules.forced):
+            yield "unify.force puts them together."
+        elif group not in findings.candidates.costs:
+            yield f"unify.force brings some of {self._listed(group)} along with the labels that they are forced to."
+        elif findings.jury is not None:
+            vote = findings.jury.votes[first, second]
+            others = f", and the other pairs of {self._listed(group)} outweigh that" if vote <= 0 else ""
+            yield f"The witnesses' votes add up to {vote:+.1f}{others if len(group) > 2 else ''}."
+        else:
+            yield f"{self._cost(group)}, and saves {self._saving(group)}."
+            if (survival := findings.survival(group)) is not None:
+                yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
+            if doubt := findings.doubt(group):
+                yield f"It is doubtful: {doubt}."
+            if findings.evidence is not None:
+                convincing = findings.evidence.convincing(self._config.tau)
+                if not (convincing[first, second] and convincing[second, first]):
+                    yield "These two lack evidence of their own; other members connect them."
+
+    def _why_outvoted(self, first: int, second: int) -> str:
+        assert self._findings.jury is not None
+        vote = self._findings.jury.votes[first, second]
+        if {(first, second), (second, first)} & set(self._rules.learned_parents):
+            return "One of them seems to be a kind of the other."
+        if vote > 0 and (rivals := self._rivals(first, second)):
+            return f"The witnesses' votes add up to {vote:+.1f}, but the label space is better with {rivals}."
+        return f"The witnesses' votes add up to {vote:+.1f}, too few for a merge."
+
+    def _why_untried(self, first: int, second: int) -> str:
         evidence = self._findings.evidence
         limit = ""
         if not self._findings.tried.exhaustive:
             limit = " A larger group might join them, but unify.search_limit cut the search short."
-        if self._findings.jury is not None:
-            return (
-                f"The witnesses' votes add up to {self._findings.jury.votes[self._pair]:+.1f}, too few to try a merge."
-            )
         if evidence is None:
             assert self._findings.pair_costs is not None
-            cost = self._findings.pair_costs[self._pair]
+            cost = self._findings.pair_costs[first, second]
             return f"Their {self._config.cost} cost is {cost:.4f}: more than tau, {self._config.tau:g}.{limit}"
-        for label in self._pair:
+        for label in (first, second):
             if not evidence.boxes[label]:
                 return f"{self._names[label]} has no validation box, so no merge with it can be judged."
         return f"The pair has no evidence: each label's detector must find the other label's boxes too.{limit}"
 
-    def _evidence(self) -> Iterator[str]:
-        evidence = self._findings.evidence
-        for head, label in (self._pair, self._pair[::-1]):
-            if evidence is not None and evidence.boxes[label]:
-                cross_ap, own_ap = evidence.ap[head, label], evidence.ap[label, label]
-                needed = needed_ap(own_ap, self._config.tau)
-                yield (
-                    f"  On the {evidence.boxes[label]} boxes of {self._names[label]} (own AP {own_ap:.3f}), "
-                    f"{self._names[head]} has AP {cross_ap:.3f}: {'above' if cross_ap > needed else 'short of'} "
-                    f"the {needed:.3f} needed."
-                )
+    @cached_property
+    def _needed_aps(self) -> list[float]:
+        evidence = self._findings.of_detector.evidence
+        assert evidence is not None
+        return needed_ap(evidence.ap.diagonal(), self._config.tau).tolist()
+
+    @cached_property
+    def _tried_with(self) -> list[list[Group]]:
+        """The groups that were costed, for each of their labels."""
+        groups: list[list[Group]] = [[] for _ in self._names]
+        for group in self._findings.tried.costs:
+            for label in group:
+                groups[label].append(group)
+        return groups
+
+    @cached_property
+    def _allowed(self) -> dict[Group, float]:
+        return self._rules.allowed_groups(self._findings.candidates, self._findings.labels)
+
+    def _rivals(self, first: int, second: int) -> str:
+        groups = (self._groups[self._class_of[label]] for label in (first, second))
+        return " and ".join(self._listed(group) for group in groups if len(group) > 1)
 
     def _listed(self, group: Group) -> str:
         return f"[{', '.join(self._names[member] for member in group)}]"

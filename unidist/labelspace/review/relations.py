@@ -1,4 +1,4 @@
-"""Likely parents and children across data sets, such as animal over cat. This is advice; nothing acts on it.
+"""Likely parents and children across data sets by a detector's word, such as animal over cat.
 
 AP alone cannot say which is the parent: among cats and dogs, an animal head's AP on cats is the share
 of cats, and so is a cat head's AP on animals. What differs is how much of the other each one finds.
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unidist.data.labels import Label, references
+from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import Evidence
 from unidist.parsing.csv_files import csv_bytes
 
@@ -33,15 +34,17 @@ def find_relations(evidence: Evidence, labels: Sequence[Label], tau: float) -> l
     ]
 
 
-def relations_bytes(evidence: Evidence | None, labels: Sequence[Label], tau: float) -> bytes:
-    """Return relations.csv, which has only its header if there is no evidence."""
+def relations_bytes(related: Sequence[Group], evidence: Evidence | None, labels: Sequence[Label]) -> bytes:
+    """Return relations.csv, for (parent, child) pairs. It has figures only if there is a detector's evidence."""
     names = references(labels)
     rows = []
-    if evidence is not None:
-        ap, recall = evidence.ap, evidence.recall
-        for parent, child in find_relations(evidence, labels, tau):
+    for parent, child in related:
+        cells = [""] * 4
+        if evidence is not None:
+            ap, recall = evidence.ap, evidence.recall
             figures = ap[parent, child], ap[child, parent], recall[parent, child], recall[child, parent]
-            rows.append([names[parent], names[child], *(f"{figure:.4f}" for figure in figures)])
+            cells = [f"{figure:.4f}" for figure in figures]
+        rows.append([names[parent], names[child], *cells])
     header = [
         "parent",
         "child",

@@ -1,37 +1,85 @@
 """review.csv: the pairs of labels that a person should look at, merged or not."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
 import numpy as np
 
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
+from unidist.labelspace.witnesses.jury import CLEAR, SURE, Jury
 from unidist.parsing.csv_files import csv_bytes
 
 
-def unsure_pairs(review: Review) -> list[Group]:
-    """Return the pairs that the witnesses are unsure of and no rule settles, the closest vote first."""
-    jury, labels = review.findings.jury, review.findings.labels
-    assert jury is not None
-    class_of = np.array(review.space.class_ids(labels))
-    is_merged = class_of[:, None] == class_of
-    is_unsure = np.where(is_merged, jury.doubts_merge, jury.doubts_separation)
-    for group in (*review.rules.forced, *review.rules.forbidden):
-        is_unsure[np.ix_(group, group)] = False
-    support = np.where(is_merged, jury.votes, -jury.votes)  # for what was decided
-    return sorted(pairs_across_datasets(is_unsure, labels), key=lambda pair: support[pair])
+@dataclass(frozen=True)
+class UnsurePair:
+    first: int
+    second: int
+    is_merged: bool
+    reasons: list[str]  # sentences
 
 
-def review_bytes(review: Review) -> bytes:
-    jury, names = review.findings.jury, review.findings.names
-    assert jury is not None
-    class_of = review.space.class_ids(review.findings.labels)
+def unsure_pairs(review: Review) -> list[UnsurePair]:
+    """Return the pairs that are in doubt and that no rule settles, the most doubtful first.
+
+    Every unsure pair within a class is listed, but two classes that stay apart only by their closest pair.
+    """
+    findings, rules, class_of = review.findings, review.rules, review.class_of
+    settled = {pair for group in rules.forced for pair in combinations(group, 2)}
+    seen = {frozenset((class_of[first], class_of[second])) for first, second in (*rules.forbidden, *rules.parents)}
+    pairs = []
+    for pair in _by_votes(review, findings.jury) if findings.jury else _by_costs(review):
+        classes = frozenset((class_of[pair.first], class_of[pair.second]))
+        is_new = pair.is_merged or classes not in seen
+        if is_new and pair.second >= findings.fixed and (pair.first, pair.second) not in settled:
+            seen.add(classes)
+            pairs.append(pair)
+    return pairs
+
+
+def review_bytes(pairs: Sequence[UnsurePair], names: Sequence[str]) -> bytes:
     rows = (
-        [
-            names[first],
-            names[second],
-            "merged" if class_of[first] == class_of[second] else "apart",
-            "; ".join(jury.statements(first, second)),
-        ]
-        for first, second in unsure_pairs(review)
+        [names[pair.first], names[pair.second], "merged" if pair.is_merged else "apart", " ".join(pair.reasons)]
+        for pair in pairs
     )
     return csv_bytes(["first", "second", "decision", "reason"], rows)
+
+
+def _by_votes(review: Review, jury: Jury) -> Iterator[UnsurePair]:
+    """Yield the pairs that the witnesses are unsure of, in the order of the votes for what was decided."""
+    class_of = np.array(review.class_of)
+    is_merged = class_of[:, None] == class_of
+    is_kin = np.array([np.isin(class_of, list(above)) for above in review.space.ancestors()])[class_of]
+    is_kin |= is_kin.T
+    kinship = np.maximum(jury.kinship, jury.kinship.T)
+    for child, parent in review.rules.forbidden_parents:
+        kinship[child, parent] = kinship[parent, child] = -np.inf
+    support = np.select(
+        [is_merged, is_kin], [np.minimum(jury.votes, -kinship), kinship], -np.maximum(jury.votes, kinship)
+    )
+    doubts_separation = jury.doubts_separation | (kinship > -CLEAR)
+    doubts_kinship = (kinship > 0) & ((kinship < SURE) | (jury.votes > 0))
+    is_unsure = np.select([is_merged, is_kin], [jury.doubts_merge, doubts_kinship], doubts_separation)
+    for first, second in sorted(pairs_across_datasets(is_unsure, review.findings.labels), key=support.__getitem__):
+        reasons = review.explainer.judgements(first, second)
+        if is_kin[first, second] or (not is_merged[first, second] and jury.votes[first, second] > 0):
+            reasons.insert(0, review.explainer.why_apart(first, second))
+        yield UnsurePair(first, second, bool(is_merged[first, second]), reasons)
+
+
+def _by_costs(review: Review) -> Iterator[UnsurePair]:
+    """Yield the pairs of the doubtful merges, the least likely to survive first, and then the near misses."""
+    findings = review.findings
+    weak = set(findings.weak_heads)
+    doubts: dict[Group, str] = {}
+    for group in review.groups:
+        if len(group) > 1 and (doubt := review.merge(group).doubt):
+            doubts[group] = f"It is doubtful: {doubt}."
+        elif len(group) > 1 and (untrained := [findings.names[label] for label in group if label in weak]):
+            doubts[group] = f"It rests on a head that has learnt too little: {', '.join(untrained)}."
+    for group in sorted(doubts, key=lambda group: findings.survival(group) or 0):
+        yield from (UnsurePair(first, second, True, [doubts[group]]) for first, second in combinations(group, 2))
+    for first, second in review.near_misses():
+        yield UnsurePair(first, second, False, [review.explainer.why_apart(first, second)])

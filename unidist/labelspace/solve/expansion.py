@@ -5,6 +5,7 @@ joined by one new label at most, and never by another class.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unidist.data.labels import Label, references
@@ -12,8 +13,7 @@ from unidist.errors import InputError
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import Evidence, pairs_across_datasets
 from unidist.labelspace.graph import connected_sets
-from unidist.labelspace.settings import UnifyConfig
-from unidist.labelspace.solve.rules import Rules, resolve_rules
+from unidist.labelspace.solve.rules import Link, Rules, RuleSources, resolve_rules
 from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes
 from unidist.parsing.csv_files import csv_bytes
 
@@ -27,13 +27,21 @@ def with_fixed_classes(fixed: LabelSpace | None, labels: Sequence[Label]) -> lis
     return [*(Label("", str(index), unified.name) for index, unified in enumerate(classes)), *labels]
 
 
+def standing_for_classes(fixed: LabelSpace | None, labels: Sequence[Label]) -> list[Label]:
+    """Like `with_fixed_classes`, but with each class's first member, by which users and rules know it."""
+    standing = with_fixed_classes(fixed, labels)
+    for index, unified in enumerate(fixed.classes if fixed else ()):
+        standing[index] = next(iter(unified.members), standing[index])
+    return standing
+
+
 def pairs_to_try(evidence: Evidence, labels: Sequence[Label], tau: float) -> list[Group]:
     """Evidence is one-sided here: a class must convince on the new label's boxes."""
     return pairs_across_datasets(evidence.convincing(tau), labels)
 
 
 def expansion_rules(
-    config: UnifyConfig, fixed: LabelSpace, new: Sequence[Label], ancestors: Mapping[Label, Sequence[Label]]
+    sources: RuleSources, fixed: LabelSpace, new: Sequence[Label], ancestors: Mapping[Label, Sequence[Label]]
 ) -> Rules:
     """Return the rules that name a new label, with each old label standing for its class.
 
@@ -42,7 +50,7 @@ def expansion_rules(
     """
     labels, first_new = [*fixed.labels, *new], len(fixed.classes)
     position = [*fixed.class_ids(fixed.labels), *range(first_new, first_new + len(new))]
-    rules = resolve_rules(config, labels)
+    rules = resolve_rules(sources, labels)
     force = [group for group in rules.forced if position[group[-1]] >= first_new]
     forced = connected_sets([position[member] for member in group] for group in force)
     forbidden: list[Group] = [(position[first], position[second]) for first, second in rules.forbidden]
@@ -59,7 +67,12 @@ def expansion_rules(
         if ancestor in position_of
     }
     names = {position[label]: name for label, name in rules.names.items() if position[label] >= first_new}
-    return Rules(forced, forbidden + sorted(related - set(forced)), names)
+
+    def between_classes(links: Sequence[Link]) -> list[Link]:
+        return sorted({(position[one], position[other]) for one, other in links if position[one] != position[other]})
+
+    parents, forbidden_parents = between_classes(rules.parents), between_classes(rules.forbidden_parents)
+    return Rules(forced, forbidden + sorted(related - set(forced)), names, parents, forbidden_parents)
 
 
 def expanded_classes(
@@ -68,19 +81,18 @@ def expanded_classes(
     """Return the fixed classes with the labels that join them, then a class for each new label that joins none."""
     of_fixed, alone = groups[: len(fixed.classes)], groups[len(fixed.classes) :]
     kept = tuple(
-        UnifiedClass(unified.name, (*unified.members, *(labels[member] for member in group[1:])))
+        replace(unified, members=(*unified.members, *(labels[member] for member in group[1:])))
         for unified, group in zip(fixed.classes, of_fixed, strict=True)
     )
     chosen = {index: names[label] for index, (label,) in enumerate(alone) if label in names}
     return kept + name_classes(alone, labels, chosen, taken=[unified.name for unified in kept])
 
 
-def expansion_bytes(findings: "Findings") -> bytes:
-    """Return expansion.csv: each pair of a class and a new label that was costed."""
-    assert findings.evidence is not None
-    labels, ap = findings.labels, findings.evidence.ap
-    rows = (
-        [labels[new].name, old, labels[old].name, cost, ap[new, new], ap[old, new]]
-        for (old, new), cost in sorted(findings.tried.costs.items())
-    )
+def expansion_bytes(findings: "Findings", fixed: LabelSpace) -> bytes:
+    """Return expansion.csv: each pair of a class and a new label that was costed. The APs need a detector."""
+    evidence = findings.of_detector.evidence
+    rows = []
+    for (old, new), cost in sorted(findings.tried.costs.items()):
+        aps = [evidence.ap[new, new], evidence.ap[old, new]] if evidence else ["", ""]
+        rows.append([findings.labels[new].name, old, fixed.classes[old].name, cost, *aps])
     return csv_bytes(["label", "class_id", "class", "cost", "own_ap", "class_ap"], rows)

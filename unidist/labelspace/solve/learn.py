@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+from unidist.console import log
 from unidist.data.labels import Label
+from unidist.labelspace import TIME_LIMIT
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.settings import Weighting
 from unidist.labelspace.solve.expansion import expanded_classes
@@ -19,6 +22,7 @@ def learn_label_space(
     weighting: Weighting,
     rules: Rules | None = None,
     fixed: LabelSpace | None = None,
+    seconds: float = TIME_LIMIT,
 ) -> LabelSpace:
     """Choose the best merges. Classes come in the order of their first labels, so equal groups get equal ids.
 
@@ -27,10 +31,13 @@ def learn_label_space(
     rules = rules or Rules()
     allowed = rules.allowed_groups(table, labels)
     terms = {group: objective_term(group, cost, lambda_, weighting) for group, cost in allowed.items()}
-    merged = choose_groups(terms, rules.required)
+    merged, is_optimal = choose_groups(terms, rules.required, seconds)
+    if not is_optimal:
+        log.warning("The solver stopped at its time limit, %g s. A better label space may exist.", seconds)
     alone = set(range(len(labels))).difference(*merged)
     groups = sorted([*merged, *((label,) for label in alone)])
     if fixed is not None:
-        return LabelSpace(expanded_classes(fixed, groups, labels, rules.names), exhaustive=fixed.exhaustive)
+        classes = expanded_classes(fixed, groups, labels, rules.names)
+        return replace(fixed, classes=classes, objective=None, exhaustive=fixed.exhaustive and is_optimal)
     classes = name_classes(groups, labels, rules.class_names(groups, labels))
-    return LabelSpace(classes, math.fsum(terms[group] for group in merged), table.exhaustive)
+    return LabelSpace(classes, math.fsum(terms[group] for group in merged), table.exhaustive and is_optimal)

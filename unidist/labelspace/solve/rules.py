@@ -1,15 +1,20 @@
-"""The user's rules on merges: `unify.force`, `unify.forbid` and `unify.names`."""
+"""The user's rules on merges, names and parents, from the config and from a rules file."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import Self
 
+from unidist.data.hierarchy import reachable
 from unidist.data.labels import Label, find_label, references
 from unidist.errors import InputError, SourceError
 from unidist.labelspace import Group
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
-from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.settings import WrittenRules
+
+Link = tuple[int, int]  # a child and its parent
+RuleSources = Mapping[str, WrittenRules]  # by what stands before a key in messages, such as "unify."
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,32 @@ class Rules:
     forced: list[Group] = field(default_factory=list)  # disjoint
     forbidden: list[Group] = field(default_factory=list)  # pairs
     names: dict[int, str] = field(default_factory=dict)  # for the class that holds a label
+    parents: list[Link] = field(default_factory=list)  # with the ancestors of ancestors
+    forbidden_parents: list[Link] = field(default_factory=list)
+    learned_parents: list[Link] = field(default_factory=list)  # no rules, but they too keep labels apart
 
     @property
     def required(self) -> list[int]:
         """The labels that may not stay alone."""
         return [label for group in self.forced for label in group]
+
+    @property
+    def apart(self) -> list[Group]:
+        """The pairs that may not share a class: the forbidden ones, and each parent with its child."""
+        related = {tuple(sorted(link)) for link in (*self.parents, *self.learned_parents)}
+        return [*self.forbidden, *sorted(related - set(self.forbidden))]
+
+    def with_learned_parents(self, links: Sequence[Link]) -> Self:
+        """Add the links that no rule contradicts. A rule on a label holds for the labels that are forced to it."""
+        head = {label: group[0] for group in self.forced for label in group}
+
+        def of_heads(child: int, parent: int) -> Link:
+            return head.get(child, child), head.get(parent, parent)
+
+        refused = {of_heads(*link) for link in self.forbidden_parents}
+        refused |= {of_heads(parent, child) for child, parent in self.parents}
+        refused |= {(label, label) for label in head}
+        return replace(self, learned_parents=[link for link in links if of_heads(*link) not in refused])
 
     def allowed_groups(self, table: CostTable, labels: Sequence[Label]) -> dict[Group, float]:
         """Return the groups that keep the rules, with their costs.
@@ -29,7 +55,7 @@ class Rules:
         A label brings the labels forced to it along, at no cost unless the whole group has been costed.
         """
         forced_with = {label: group for group in self.forced for label in group}
-        forbidden = set(self.forbidden)
+        apart = set(self.apart)
         completed = {}
         # Of the groups that are completed to the same one, the last wins: the largest, and then the cheapest.
         for group, cost in sorted(table.costs.items(), key=lambda entry: (len(entry[0]), -entry[1])):
@@ -39,7 +65,7 @@ class Rules:
         allowed = {group: table.too_costly.get(group, 0.0) for group in self.forced}
         for group, cost in completed.items():
             repeats_dataset = len({labels[member].dataset for member in group}) < len(group)
-            is_forbidden = bool(forbidden) and not forbidden.isdisjoint(combinations(group, 2))
+            is_forbidden = bool(apart) and not apart.isdisjoint(combinations(group, 2))
             if not (repeats_dataset or is_forbidden or group in table.too_costly):
                 allowed[group] = cost
         return allowed
@@ -60,34 +86,105 @@ class Rules:
         return {position[label]: name for label, name in self.names.items()}
 
 
-def resolve_rules(config: UnifyConfig, labels: Sequence[Label]) -> Rules:
-    """Find the labels that the rules name, and refuse rules that contradict each other."""
-    known = references(labels)
+def resolve_rules(
+    sources: RuleSources, labels: Sequence[Label], ancestors: Mapping[Label, Collection[Label]] | None = None
+) -> Rules:
+    """Find the labels that the rules name, and refuse rules that contradict each other.
 
-    def find(key: str, rule: Sequence[str]) -> Group:
-        group = tuple(sorted({find_label(reference, labels, f"unify.{key}") for reference in rule}))
+    The `ancestors` that the config gives a label in other data sets count as rules too, unless the two are forced.
+    """
+    reader = _RuleReader(labels)
+    for prefix, written in sources.items():
+        reader.read(prefix, written)
+    forced = connected_sets(reader.force)
+    for group in forced:
+        reader.require_possible_class(group)
+
+    position = {label: index for index, label in enumerate(labels)}
+    head = {label: group[0] for group in forced for label in group}
+    given = [
+        (child, position[ancestor])
+        for child, label in enumerate(labels)
+        for ancestor in (ancestors or {}).get(label, ())
+        if ancestor in position and ancestor.dataset != label.dataset
+    ]
+    given = [(child, parent) for child, parent in given if head.get(child, child) != head.get(parent, parent)]
+    parents = reader.all_ancestors(forced, given)
+    return Rules(forced, sorted(reader.forbid), reader.names, parents, sorted(reader.forbid_parents))
+
+
+class _RuleReader:
+    """Collects rules by the labels' positions, each with the place where it was written."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self._labels = labels
+        self._known = references(labels)
+        self.force: dict[Group, str] = {}
+        self.forbid: dict[Group, str] = {}  # by pair: the whole rule as text
+        self.names: dict[int, str] = {}
+        self.parents: dict[Link, str] = {}
+        self.forbid_parents: dict[Link, str] = {}
+
+    def read(self, prefix: str, written: WrittenRules) -> None:
+        for rule in written.force:
+            self.force[self._group(rule, f"{prefix}force")] = f"{prefix}force"
+        for rule in written.forbid:
+            group = self._group(rule, f"{prefix}forbid")
+            self.forbid |= dict.fromkeys(combinations(group, 2), f"{prefix}forbid {self._listed(group)}")
+        for reference, name in written.names.items():
+            self.names[find_label(reference, self._labels, f"{prefix}names")] = name
+        self.parents |= self._links(written.parents, f"{prefix}parents")
+        self.forbid_parents |= self._links(written.forbid_parents, f"{prefix}forbid_parents")
+
+    def require_possible_class(self, group: Group) -> None:
+        by_source: dict[str, list[str]] = {}
+        for rule, source in self.force.items():
+            if rule[0] in group:
+                by_source.setdefault(source, []).append(self._listed(rule))
+        causes = " and ".join(f"{source} {' and '.join(rules)}" for source, rules in by_source.items())
+        for first, second in combinations(group, 2):
+            clash = f"{causes} puts {self._known[first]} and {self._known[second]} in one class"
+            if self._labels[first].dataset == self._labels[second].dataset:
+                raise InputError(f"{clash}, which can hold only one label of each data set. Drop a rule.")
+            if (first, second) in self.forbid:
+                raise InputError(f"{clash}, and {self.forbid[first, second]} keeps them apart. Drop a rule.")
+            if source := self.parents.get((first, second)) or self.parents.get((second, first), ""):
+                raise InputError(f"{clash}, and {source} makes one a kind of the other. Drop a rule.")
+            names = self.names.get(first), self.names.get(second)
+            if all(names) and names[0] != names[1]:
+                raise InputError(f"{clash}, and unify.names calls it '{names[0]}' and '{names[1]}'. Keep one.")
+
+    def all_ancestors(self, forced: Sequence[Group], given: Sequence[Link]) -> list[Link]:
+        """Return every link that follows from the written and the `given` ones. Forced labels share their links."""
+        class_of = {label: (label,) for label in range(len(self._labels))} | {
+            label: group for group in forced for label in group
+        }
+        direct: dict[int, set[int]] = {label: set() for label in class_of}
+        for child, parent in (*self.parents, *given):
+            for member in class_of[child]:
+                direct[member].update(class_of[parent])
+        links = {(child, ancestor) for child in direct for ancestor in reachable(child, direct)}
+        for (child, _), source in self.parents.items():
+            if (child, child) in links:
+                raise SourceError(source, f"'{self._known[child]}' is its own ancestor. Break the circle.")
+        for (child, parent), source in self.forbid_parents.items():
+            if (child, parent) in links:
+                cause = f"other rules make {self._known[child]} a kind of {self._known[parent]}. Drop a rule."
+                raise SourceError(source, cause)
+        return sorted((child, ancestor) for child, ancestor in links if class_of[child] != class_of[ancestor])
+
+    def _group(self, rule: Sequence[str], source: str) -> Group:
+        group = tuple(sorted({find_label(reference, self._labels, source) for reference in rule}))
         if len(group) < 2:
-            raise SourceError(f"unify.{key}", f"[{', '.join(rule)}] should name two or more different labels.")
+            raise SourceError(source, f"[{', '.join(rule)}] should name two or more different labels.")
         return group
 
-    def quoted(groups: Sequence[Group]) -> str:
-        return " and ".join(f"[{', '.join(known[label] for label in group)}]" for group in groups)
+    def _links(self, parents_by_child: Mapping[str, Sequence[str]], source: str) -> dict[Link, str]:
+        return {
+            (find_label(child, self._labels, source), find_label(parent, self._labels, source)): source
+            for child, parents in parents_by_child.items()
+            for parent in parents
+        }
 
-    force = [find("force", rule) for rule in config.force]
-    forbid_rules = [find("forbid", rule) for rule in config.forbid]
-    forbid = {pair: rule for rule in forbid_rules for pair in combinations(rule, 2)}
-    names = {find_label(reference, labels, "unify.names"): name for reference, name in config.names.items()}
-    forced = connected_sets(force)
-    for group in forced:
-        causes = f"unify.force {quoted([rule for rule in force if rule[0] in group])}"
-        for first, second in combinations(group, 2):
-            clash = f"{causes} puts {known[first]} and {known[second]} in one class"
-            if labels[first].dataset == labels[second].dataset:
-                raise InputError(f"{clash}, which can hold only one label of each data set. Drop a rule.")
-            if (first, second) in forbid:
-                raise InputError(
-                    f"{clash}, and unify.forbid {quoted([forbid[first, second]])} keeps them apart. Drop a rule."
-                )
-            if first in names and second in names and names[first] != names[second]:
-                raise InputError(f"{clash}, and unify.names calls it '{names[first]}' and '{names[second]}'. Keep one.")
-    return Rules(forced, sorted(forbid), names)
+    def _listed(self, group: Group) -> str:
+        return f"[{', '.join(self._known[label] for label in group)}]"

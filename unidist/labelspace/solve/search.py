@@ -1,15 +1,18 @@
 """The search for groups to cost: those that linked pairs connect, with at most one label from each data set."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations
 
 from unidist.data.labels import Label
 from unidist.labelspace import Group
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
+from unidist.labelspace.solve.linkage import linkage_groups
 
 BEAM = 4  # groups of each size that are grown further, for each label
+_MOST_DATASETS_FOR_BEAM = 12  # Its work grows with about the fourth power of their number.
+_MOST_PAIRS_FOR_BEAM = 5000
 
 
 def search(
@@ -17,35 +20,50 @@ def search(
     pairs: Sequence[Group],
     cost_of: Callable[[list[Group]], Sequence[float]],
     limit: int,
+    apart: Collection[Group] = (),
 ) -> CostTable:
     """Cost the groups that `pairs` connect.
 
-    A connected set of labels that has up to `limit` groups is costed in full. In a larger one, a beam search costs
-    every pair and then grows only the cheapest groups, by one label at a time.
+    A connected set of labels that has up to `limit` groups is costed in full. In a larger one every pair is costed.
+    A beam search then grows the cheapest groups; or, in a very large one, average linkage picks a few. Only that
+    looks at the pairs that must stay `apart`, since it could otherwise miss all groups that keep them so.
     """
     grower = _Grower(labels, pairs)
-    batch: list[Group] = []  # to be costed next
-    frontier: list[Group] = []  # the beam's latest groups
+    in_full: list[Group] = []
+    for_beam: list[Group] = []
+    for_linkage: list[Group] = []
     for component in connected_sets(pairs):
         component_pairs = sorted(grower.grow((label,) for label in component))
+        datasets = {labels[label].dataset for label in component}
         if groups := grower.all_groups(component_pairs, limit):
-            batch += groups
+            in_full += groups
+        elif len(datasets) <= _MOST_DATASETS_FOR_BEAM and len(component_pairs) <= _MOST_PAIRS_FOR_BEAM:
+            for_beam += component_pairs
         else:
-            batch += component_pairs
-            frontier += component_pairs
+            for_linkage += component_pairs
 
     costs: dict[Group, float] = {}
-    beam_groups = list(frontier)
-    spares: set[Group] = set()
-    while batch:
-        costs.update(zip(batch, cost_of(batch), strict=True))
+
+    def measure(groups: Iterable[Group]) -> None:
+        if batch := [group for group in dict.fromkeys(groups) if group not in costs]:
+            costs.update(zip(batch, cost_of(batch), strict=True))
+
+    measure([*in_full, *for_beam, *for_linkage])
+    finished: list[Group] = []  # groups that no label can be added to
+    frontier = for_beam
+    while frontier:
         kept = _cheapest_for_each_label(frontier, costs)
-        # A rule may take one label out of a finished group, and what is left then needs a cost.
-        spares |= grower.shrink(group for group in kept if not grower.grow([group]))
+        finished += [group for group in kept if not grower.grow([group])]
         frontier = sorted(grower.grow(kept))
-        batch = frontier or sorted(spares - costs.keys())
-        beam_groups += batch
-    return CostTable(costs, exhaustive=all(grower.grow([group]) <= costs.keys() for group in beam_groups))
+        measure(frontier)
+    if for_linkage:
+        formed = linkage_groups(labels, {pair: costs[pair] for pair in for_linkage}, set(apart))
+        measure(formed)
+        finished += {label: group for group in formed for label in group}.values()
+    # A rule may take one label out of a finished group, and what is left then needs a cost.
+    measure(sorted(grower.shrink(set(finished))))
+    partly_tried = costs.keys() - set(in_full)
+    return CostTable(costs, exhaustive=all(grower.grow([group]) <= costs.keys() for group in partly_tried))
 
 
 def candidates(tried: CostTable, tau: float) -> CostTable:

@@ -1,12 +1,14 @@
 """The integer program (Eq. 4): choose disjoint groups with the least sum of cost - lambda * classes saved."""
 
 import math
+import time
 from collections.abc import Collection, Mapping
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple, TypeVar
 
+from unidist.console import track
 from unidist.data.table import Floats
-from unidist.errors import UnidistError
-from unidist.labelspace import Group
+from unidist.labelspace import TIME_LIMIT, Group
 from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.settings import Weighting
 
@@ -16,16 +18,24 @@ _SCALE = 1e11  # CP-SAT takes integers, and real costs differ by as little as 1e
 _LARGEST_TOTAL = 2.0**60
 
 
+class Solution(NamedTuple):
+    groups: list[Group]
+    is_optimal: bool  # False if the time ran out before that was proven
+
+
 def objective_term(group: Group, cost: Cost, lambda_: float, weighting: Weighting) -> Cost:
     """Return what choosing a group adds to the objective. Merging pays if this is negative."""
     weight = len(group) if weighting == "size" else 1
     return weight * cost - lambda_ * (len(group) - 1)
 
 
-def choose_groups(terms: Mapping[Group, float], required: Collection[int] = ()) -> list[Group]:
+def choose_groups(
+    terms: Mapping[Group, float], required: Collection[int] = (), seconds: float = TIME_LIMIT
+) -> Solution:
     """Return the disjoint groups with the least sum of terms that cover all `required` labels.
 
-    The answer is proven optimal, and among equals it is the same every time, in any order of `terms`.
+    Among equal optima the answer is the same every time, in any order of `terms`. After `seconds`, it is the best
+    one found so far.
     """
     required = set(required)
     useful = sorted(group for group, term in terms.items() if term < 0 or not required.isdisjoint(group))
@@ -34,39 +44,90 @@ def choose_groups(terms: Mapping[Group, float], required: Collection[int] = ()) 
     programs: dict[int, dict[Group, float]] = {}
     for group in useful:
         programs.setdefault(component[group[0]], {})[group] = terms[group]
-    return sorted(group for program in programs.values() for group in _solve(program, required))
+
+    chosen = [group for program in programs.values() if len(program) == 1 for group in program]
+    contested = sorted((program for program in programs.values() if len(program) > 1), key=len)
+    solutions = _ProgramSolver(required, seconds).solve_all(contested) if contested else []
+    chosen += [group for solution in solutions for group in solution.groups]
+    return Solution(sorted(chosen), all(solution.is_optimal for solution in solutions))
 
 
-def _solve(terms: dict[Group, float], required: set[int]) -> list[Group]:
-    if len(terms) == 1:
-        return list(terms)
-    from ortools.sat.python import cp_model  # slow to import
+class _ProgramSolver:
+    """Runs CP-SAT in a thread, since Python hears no signal while it is in there."""
 
-    model = cp_model.CpModel()
-    chosen = {group: model.new_bool_var("") for group in terms}
-    rivals: dict[int, list[cp_model.IntVar]] = {}
-    for group, variable in chosen.items():
-        for label in group:
-            rivals.setdefault(label, []).append(variable)
-    for label, variables in rivals.items():
-        if label in required:
-            model.add_exactly_one(variables)
-        else:
-            model.add_at_most_one(variables)
-    scale = min(_SCALE, _LARGEST_TOTAL / max(math.fsum(map(abs, terms.values())), 1))
-    weights = [round(term * scale) for term in terms.values()]
-    model.minimize(cp_model.LinearExpr.weighted_sum(list(chosen.values()), weights))
+    def __init__(self, required: set[int], seconds: float) -> None:
+        from ortools.sat.python import cp_model  # slow to import
 
-    solver = cp_model.CpSolver()
-    solver.parameters.num_workers = 1  # Parallel search breaks ties by timing.
-    # The linear relaxation is nearly always tight, so go straight to it.
-    solver.parameters.linearization_level = 2
-    solver.parameters.cp_model_presolve = False
-    solver.parameters.cp_model_probing_level = 0
-    solver.parameters.symmetry_level = 0
-    solver.parameters.add_lp_constraints_lazily = False
-    solver.parameters.catch_sigint_signal = False
-    status = solver.solve(model)
-    if status != cp_model.OPTIMAL:
-        raise UnidistError(f"The solver ended with status {solver.status_name(status)}, not with an optimum.")
-    return [group for group, variable in chosen.items() if solver.boolean_value(variable)]
+        self._required = required
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._solver = cp_model.CpSolver()
+        parameters = self._solver.parameters
+        parameters.num_workers = 1  # Parallel search breaks ties by timing.
+        # The linear relaxation is nearly always tight, so go straight to it.
+        parameters.linearization_level = 2
+        parameters.cp_model_presolve = False
+        parameters.cp_model_probing_level = 0
+        parameters.symmetry_level = 0
+        parameters.add_lp_constraints_lazily = False
+        parameters.catch_sigint_signal = False
+
+    def solve_all(self, programs: list[dict[Group, float]]) -> list[Solution]:
+        with ThreadPoolExecutor(1) as pool:
+            futures = [pool.submit(self._solve, program) for program in programs]
+            try:
+                if wait(futures, timeout=1).not_done:
+                    with track("Choosing merges, in seconds of the time limit", math.ceil(self._seconds)) as tracker:
+                        while left := len(wait(futures, timeout=1).not_done):
+                            spent = min(self._seconds - self._seconds_left, self._seconds)
+                            tracker.update(round(spent), f"{left} of {len(programs)} sets of labels are open")
+            except KeyboardInterrupt:
+                self._deadline = 0
+                while wait(futures, timeout=0.05).not_done:
+                    self._solver.stop_search()
+                raise
+        return [future.result() for future in futures]
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _solve(self, terms: dict[Group, float]) -> Solution:
+        from ortools.sat.python import cp_model
+
+        if self._seconds_left <= 0:
+            return Solution(_greedy(terms), False)
+        model = cp_model.CpModel()
+        chosen = {group: model.new_bool_var("") for group in terms}
+        rivals: dict[int, list[cp_model.IntVar]] = {}
+        for group, variable in chosen.items():
+            for label in group:
+                rivals.setdefault(label, []).append(variable)
+        for label, variables in rivals.items():
+            if label in self._required:
+                model.add_exactly_one(variables)
+            else:
+                model.add_at_most_one(variables)
+        scale = min(_SCALE, _LARGEST_TOTAL / max(math.fsum(map(abs, terms.values())), 1))
+        weights = [round(term * scale) for term in terms.values()]
+        model.minimize(cp_model.LinearExpr.weighted_sum(list(chosen.values()), weights))
+
+        self._solver.parameters.max_time_in_seconds = max(self._seconds_left, 0)
+        status = self._solver.solve(model)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return Solution(_greedy(terms), False)
+        found = [group for group, variable in chosen.items() if self._solver.boolean_value(variable)]
+        if status == cp_model.OPTIMAL:
+            return Solution(found, True)
+        return Solution(min(found, _greedy(terms), key=lambda groups: sum(map(terms.__getitem__, groups))), False)
+
+
+def _greedy(terms: Mapping[Group, float]) -> list[Group]:
+    """Take the best groups that still fit. Required labels get covered, since they only occur as whole forced groups."""
+    chosen: list[Group] = []
+    taken: set[int] = set()
+    for group in sorted(terms, key=lambda group: (terms[group], group)):
+        if taken.isdisjoint(group):
+            chosen.append(group)
+            taken.update(group)
+    return chosen

@@ -1,21 +1,20 @@
 """Adding the witnesses' votes up: to a cost for the solver, and to the pairs that a person should look at."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
+from typing import Self
 
 import numpy as np
 
 from unidist.data.labels import Label
 from unidist.data.table import Flags, Floats
-from unidist.labelspace import LAMBDA, Group
-from unidist.labelspace.costs.evidence import pairs_across_datasets
+from unidist.labelspace import Group
 
-# A pair that the witnesses are undecided on costs the default lambda. A vote of -2 brings it to the default tau.
-_COST_OF_A_VOTE = 0.05
-_CLEAR = 2.0  # a vote from which a witness has an opinion
-_SURE = 3.0  # a sum of votes
+UNRELATED = -10.0  # the vote on "is a kind of" where nothing speaks for it
+CLEAR = 2.0  # a vote from which a witness has an opinion
+SURE = 3.0  # a sum of votes
+
 _SURE_ALONE = 5.0  # a vote that no other witness checks
 
 
@@ -25,23 +24,41 @@ class Witness:
     similarity: Floats  # (labels, labels), about 0 to 1; NaN where the witness abstains
     votes: Floats  # (labels, labels); 0 where it abstains
     abstains: Mapping[int, str]  # why it says nothing about a label
+    silence: str = ""  # why it says nothing about any other pair
 
     def statement(self, first: int, second: int) -> str:
         """Return its judgement of a pair, as a sentence without a full stop."""
-        if np.isnan(self.similarity[first, second]):
-            reasons = dict.fromkeys(self.abstains[label] for label in (first, second) if label in self.abstains)
-            return f"the {self.name} say nothing, since {' and '.join(reasons)}"
-        vote = self.votes[first, second]
-        verb = "speak" if abs(vote) >= _CLEAR else "speak weakly"
+        similarity, vote = self.similarity[first, second], self.votes[first, second]
+        if np.isnan(similarity):
+            reasons = [self.abstains[label] for label in (first, second) if label in self.abstains]
+            return f"the {self.name} say nothing, since {' and '.join(dict.fromkeys(reasons)) or self.silence}"
+        if abs(vote) < 0.05:
+            return f"the {self.name} are undecided (similarity {similarity:.2f})"
+        verb = "speak" if abs(vote) >= CLEAR else "speak weakly"
         side = "for" if vote > 0 else "against"
-        return (
-            f"the {self.name} {verb} {side} a merge (similarity {self.similarity[first, second]:.2f}, vote {vote:+.1f})"
-        )
+        return f"the {self.name} {verb} {side} a merge (similarity {similarity:.2f}, vote {vote:+.1f})"
+
+    def on_classes(self, classes: Sequence[Group]) -> Self:
+        """Return the witness to groups of its labels. Its word on two groups is the mean of those on their members."""
+        members = _membership(classes, len(self.votes))
+        speaks = ~np.isnan(self.similarity)
+        heard = members @ speaks @ members.T
+        heard[heard == 0] = np.nan
+        similarity = members @ np.nan_to_num(self.similarity) @ members.T / heard
+        abstains = {
+            index: self.abstains[group[0]]
+            for index, group in enumerate(classes)
+            if group and self.abstains.keys() >= set(group)
+        }
+        votes = np.nan_to_num(members @ self.votes @ members.T / heard)
+        return replace(self, similarity=similarity, votes=votes, abstains=abstains)
 
 
 @dataclass(frozen=True)
 class Jury:
     witnesses: Sequence[Witness]
+    kinship: Floats  # (labels, labels): at [child, parent], the vote that the one is a kind of the other
+    absent: Sequence[str] = field(default_factory=list)  # a sentence on each witness that could not be heard
 
     @cached_property
     def votes(self) -> Floats:
@@ -50,31 +67,55 @@ class Jury:
         np.fill_diagonal(votes, 0)
         return votes
 
-    def costs(self, groups: list[Group]) -> list[float]:
-        """Return the groups' costs. At the default lambda, a label joins a group if its votes there add up above 0."""
-        rows = self.votes.tolist() if groups else []
-        return [
-            LAMBDA * (len(group) - 1) - _COST_OF_A_VOTE * sum(rows[one][other] for one, other in combinations(group, 2))
-            for group in groups
-        ]
-
-    def pairs(self, labels: Sequence[Label], tau: float) -> list[Group]:
-        """Return the pairs of labels from different data sets that cost at most tau."""
-        return pairs_across_datasets(LAMBDA - _COST_OF_A_VOTE * self.votes <= tau, labels)
+    @property
+    def parents(self) -> list[tuple[int, int]]:
+        """Each child with its parent, the surest first."""
+        links = np.argwhere(self.kinship > np.maximum(self.kinship.T, 0)).tolist()
+        return sorted(((child, parent) for child, parent in links), key=lambda link: -self.kinship[link])
 
     def statements(self, first: int, second: int) -> list[str]:
         return [witness.statement(first, second) for witness in self.witnesses]
 
     @cached_property
     def doubts_merge(self) -> Flags:
-        """(labels, labels): whether a merged pair is unsure. The vote is close or split, or rests on one witness."""
+        """(labels, labels): whether a merged pair is unsure.
+
+        It is if the vote is close or split or rests on one witness, or if one label may well be the other's parent.
+        """
         speakers = np.sum([~np.isnan(witness.similarity) for witness in self.witnesses], axis=0)
-        has_opponent = np.any([witness.votes <= -_CLEAR for witness in self.witnesses], axis=0)
-        return has_opponent | (self.votes < np.where(speakers > 1, _SURE, _SURE_ALONE))
+        has_opponent = np.any([witness.votes <= -CLEAR for witness in self.witnesses], axis=0)
+        may_be_kin = np.maximum(self.kinship, self.kinship.T) > -SURE
+        return has_opponent | may_be_kin | (self.votes < np.where(speakers > 1, SURE, _SURE_ALONE))
 
     @cached_property
     def doubts_separation(self) -> Flags:
         """(labels, labels): whether a pair that stays apart is unsure. The vote is close, or a witness is for it."""
         has_supporter = np.any([witness.votes > 0 for witness in self.witnesses], axis=0)
-        has_clear_supporter = np.any([witness.votes >= _CLEAR for witness in self.witnesses], axis=0)
-        return has_clear_supporter | (has_supporter & (self.votes > -_SURE))
+        has_clear_supporter = np.any([witness.votes >= CLEAR for witness in self.witnesses], axis=0)
+        return has_clear_supporter | (has_supporter & (self.votes > -SURE))
+
+    def on_classes(self, classes: Sequence[Group]) -> Self:
+        """Return the jury on groups of its labels. One member's kinship is enough for its group."""
+        as_child = np.array([self.kinship[list(group)].max(axis=0, initial=UNRELATED) for group in classes])
+        kinship = np.array([as_child[:, list(group)].max(axis=1, initial=UNRELATED) for group in classes]).T
+        return replace(self, witnesses=[witness.on_classes(classes) for witness in self.witnesses], kinship=kinship)
+
+
+def best_rivals(similarity: Floats, labels: Sequence[Label]) -> Floats:
+    """Return (labels, labels): the best similarity that either label has with another of the other's data set."""
+    known = np.nan_to_num(similarity)
+    datasets = np.array([label.dataset for label in labels])
+    rival = np.zeros_like(known)
+    for dataset in np.unique(datasets):
+        candidates = known[:, datasets == dataset]
+        ranked = np.sort(np.pad(candidates, ((0, 0), (1, 0))), axis=1)
+        second_best, best = ranked[:, -2:-1], ranked[:, -1:]
+        rival[:, datasets == dataset] = np.where(candidates >= best, second_best, best)
+    return np.maximum(rival, rival.T)
+
+
+def _membership(classes: Sequence[Group], labels: int) -> Floats:
+    members = np.zeros((len(classes), labels))
+    for index, group in enumerate(classes):
+        members[index, list(group)] = 1
+    return members

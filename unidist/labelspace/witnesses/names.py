@@ -8,7 +8,7 @@ import numpy as np
 
 from unidist.data.labels import Label, references
 from unidist.data.table import Columns, Flags, Floats, Indices
-from unidist.labelspace.witnesses.jury import Witness
+from unidist.labelspace.witnesses.jury import Witness, best_rivals
 
 WEIGHT = 4.0  # of `name_feature`
 
@@ -51,7 +51,7 @@ def as_phrase(name: str, vocabulary: Collection[str]) -> str:
 
 
 def compare_names(labels: Sequence[Label], embeddings: NameEmbeddings | None) -> Floats:
-    """Return (labels, labels) similarities, with NaN where names say nothing. Without embeddings, only equal ones do."""
+    """Return (labels, labels) similarities, or NaN where names say nothing. Without embeddings, only equal ones do."""
     similarity = np.full((len(labels), len(labels)), np.nan)
     if embeddings is not None:
         np.fmax.at(similarity, np.ix_(embeddings.label, embeddings.label), embeddings.vector @ embeddings.vector.T)
@@ -60,29 +60,28 @@ def compare_names(labels: Sequence[Label], embeddings: NameEmbeddings | None) ->
     return similarity
 
 
-def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags | None) -> Floats:
+def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags) -> Floats:
     """Return (labels, labels): how far the names are from borderline, times the trust in their data sets' names.
 
-    A data set's names are trusted as far as they agree with the pairs that the crops are sure of. The pair that is
-    being judged has no say in that.
+    A pair loses as much as a rival's name is nearer. A data set's names are trusted as far as they agree with the
+    pairs that the images are sure of. The pair that is being judged has no say in that.
     """
     dataset = np.unique([label.dataset for label in labels], return_inverse=True)[1]
-    tested = ~np.isnan(similarity) & (dataset[:, None] != dataset) & (False if sure_pairs is None else sure_pairs)
+    tested = ~np.isnan(similarity) & (dataset[:, None] != dataset) & sure_pairs
     passed = tested & (similarity > _ALIKE)
 
     def others(pairs: Flags) -> Floats:
         return np.bincount(dataset, pairs.sum(axis=1))[dataset, None] - pairs
 
     trust = (others(passed) + _BENEFIT_OF_DOUBT[0]) / (others(tested) + _BENEFIT_OF_DOUBT[1])
-    return np.minimum(trust, trust.T) * 10 * np.nan_to_num(similarity - _ALIKE).clip(-_REACH, _REACH)
+    shortfall = np.maximum(best_rivals(similarity, labels) - similarity, 0)
+    distance = np.maximum(np.minimum(similarity - _ALIKE, _REACH) - shortfall, -_REACH)
+    return np.minimum(trust, trust.T) * 10 * np.nan_to_num(distance)
 
 
-def names_witness(labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags | None) -> Witness:
+def names_witness(labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags) -> Witness:
     similarity = compare_names(labels, embeddings)
-    abstains = {}
-    for label, name in enumerate(references(labels)):
-        if np.isnan(similarity[label, label]):
-            abstains[label] = f"{name} has no meaning"
-        elif embeddings is None:
-            abstains[label] = "there is no model to compare different ones"
-    return Witness("names", similarity, WEIGHT * name_feature(similarity, labels, sure_pairs), abstains)
+    is_silent = np.isnan(similarity.diagonal())
+    abstains = {label: f"{name} has no meaning" for label, name in enumerate(references(labels)) if is_silent[label]}
+    votes = WEIGHT * name_feature(similarity, labels, sure_pairs)
+    return Witness("names", similarity, votes, abstains, "they differ, and there is no model to compare them")

@@ -39,13 +39,13 @@ def evaluate_models(
     log.info("Evaluating: %s.", ", ".join(model.name for model in models))
     metrics = new_metrics()
     by_split = {"val": metrics, "test": metrics["test"]}
+    last = models[-1]
     for model in models:
         for split_name, scores in by_split.items():
             for dataset, split in data.splits(split_name).items():
                 classes = [(index,) for index in model.space.class_ids(split.labels)]
-                scores[model.name][dataset] = _score(workspace, data, model, split, classes)
+                scores[model.name][dataset] = _score(workspace, data, model, _under(last.space, split), classes)
 
-    last = models[-1]
     correspondences = find_correspondences(config, data, last.space)
     matching = "vectors" if config.unify.vectors else "names"
     if correspondences and matching == "names":
@@ -76,6 +76,17 @@ def scored_detections(
 ) -> Stage:
     task = Detect(columns, SCORED_FLOOR, SCORED_PER_IMAGE, model.has_masks and split.has_masks)
     return predict_split(workspace, data, model, split, task)
+
+
+def _under(space: LabelSpace, split: Annotations) -> Annotations:
+    """Return the split with the label space's hierarchy among its labels, so that a child's boxes count for a parent."""
+    class_ids, above = space.class_ids(split.labels), space.ancestors()
+    position = {class_id: index for index, class_id in enumerate(class_ids)}
+    ancestors = []
+    for class_id, given in zip(class_ids, split.ancestors or [()] * len(class_ids), strict=True):
+        added = {position[ancestor] for ancestor in above[class_id] & position.keys()}.difference(given)
+        ancestors.append((*given, *sorted(added)))
+    return replace(split, ancestors=tuple(ancestors))
 
 
 def _log_guesses(dataset: str, matches: Sequence[Correspondence], space: LabelSpace) -> None:

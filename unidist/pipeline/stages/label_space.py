@@ -1,20 +1,32 @@
 """A run's label space: learned from merge costs, with or without fixed classes, or given."""
 
+from dataclasses import dataclass, replace
+
 from unidist.config import config_bytes
 from unidist.console import log
+from unidist.data.labels import find_label
 from unidist.data.top_up import cost_splits
-from unidist.errors import InputError, SourceError
+from unidist.errors import InputError, SourceError, some
+from unidist.labelspace import TIME_LIMIT
 from unidist.labelspace.align import bind
+from unidist.labelspace.costs.evidence import LEARNT_AP
 from unidist.labelspace.formats.foreign import read_any_label_space
-from unidist.labelspace.formats.tables import labels_bytes, merge_costs_bytes
+from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes
+from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import relations_bytes
-from unidist.labelspace.review.unsure import review_bytes
-from unidist.labelspace.solve.expansion import expansion_bytes, expansion_rules, with_fixed_classes
+from unidist.labelspace.review.unsure import review_bytes, unsure_pairs
+from unidist.labelspace.solve.expansion import (
+    expansion_bytes,
+    expansion_rules,
+    standing_for_classes,
+    with_fixed_classes,
+)
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, name_classes, read_label_space
+from unidist.labelspace.witnesses.hearing import cost_by_votes
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.plan import Origin, Plan
@@ -29,6 +41,12 @@ from unidist.state.stage import fingerprint
 _DOUBTS_SHOWN = 10
 
 
+@dataclass(frozen=True)
+class Learned:
+    review: Review
+    embeddings: bytes | None  # crop_embeddings.npz
+
+
 def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
     """Return the label space of a plan that learns none, in terms of the data's labels."""
     config = plan.config
@@ -38,16 +56,18 @@ def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
         space = bind(model.space, data.labels, file)
         if len(space.classes) > len(model.space.classes):
             raise SourceError(file, "the model has no class for some of these labels. Add them with `unidist expand`.")
-        return space
-    if config.label_space is not None:
-        return bind(read_any_label_space(config.label_space), data.labels, config.label_space)
-    return LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
+    elif config.label_space is not None:
+        space = bind(read_any_label_space(config.label_space), data.labels, config.label_space)
+    else:
+        space = LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
+    return with_hierarchy(space, data.ancestors)
 
 
 def require_learnable(plan: Plan, data: CheckedData) -> Rules:
     """Refuse, before any training, what would keep the label space from being learned. Return the user's rules."""
     config, val = plan.config.unify, data.splits("val")
-    if plan.origin in (Origin.MODEL, Origin.RESULT_FILES) and not val:
+    has_detector = plan.origin in (Origin.MODEL, Origin.RESULT_FILES)
+    if has_detector and not val:
         raise InputError(
             f"datasets: the `{config.cost}` cost is measured on `val` splits, and there is none. Add them."
         )
@@ -58,25 +78,115 @@ def require_learnable(plan: Plan, data: CheckedData) -> Rules:
             raise InputError("unify.rule: `mean` needs logits, which result files lack. Use `union`.")
         if config.top_up:
             raise InputError("unify.top_up: result files cover the validation images only. Take the setting out.")
-    if config.masks and config.cost == "map" and not any(split.has_masks for split in val.values()):
+    if has_detector and config.masks and config.measures_ap and not any(split.has_masks for split in val.values()):
         raise InputError("unify.masks: no validation split has a mask for every object. Take the setting out.")
+    for reference in config.descriptions:
+        find_label(reference, [*(plan.fixed.labels if plan.fixed else ()), *data.labels], "unify.descriptions")
     if plan.fixed is None:
-        return resolve_rules(config, data.labels)
-    return expansion_rules(config, plan.fixed, data.labels, data.ancestors)
+        return resolve_rules(plan.read_rules(), data.labels, data.ancestors)
+    return expansion_rules(plan.read_rules(), plan.fixed, data.labels, data.ancestors)
 
 
 def require_mask_head(plan: Plan, has_masks: bool) -> None:
-    if plan.config.unify.masks and plan.config.unify.cost == "map" and not has_masks:
+    if plan.config.unify.masks and plan.config.unify.measures_ap and not has_masks:
         raise InputError("unify.masks: the model has no masks. Set train.masks too.")
 
 
-def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None) -> Review:
+def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None) -> Learned:
     """Measure the merges, and choose among them. In `model`, each label and each fixed class has a row."""
-    config = plan.config.unify
-    rules = require_learnable(plan, data)
+    rules, embeddings = require_learnable(plan, data), None
     findings = _measure(workspace, plan, data, model)
+    # Result files without images are judged as the paper does, since nothing could check the names.
+    has_images = any(split.image_folder for dataset in data.datasets for split in dataset.splits.values())
+    if plan.hears_witnesses and (has_images or findings.evidence is None):
+        detector = findings if findings.evidence else None
+        hearing = hear_witnesses(workspace, plan, data, detector)
+        rules, embeddings = rules.with_learned_parents(hearing.jury.parents), hearing.embeddings
+        tried = cost_by_votes(hearing.jury, findings.labels, rules, plan.config.unify)
+        findings = Findings(
+            findings.labels, plan.config.unify, tried, jury=hearing.jury, detector=detector, fixed=findings.fixed
+        )
+    space = _solve(workspace, findings, rules, plan.fixed)
+
+    labels = standing_for_classes(plan.fixed, data.labels)
+    stated, learned, forbidden = (
+        [(labels[child], labels[parent]) for child, parent in links]
+        for links in (rules.parents, rules.learned_parents, rules.forbidden_parents)
+    )
+    space = replace(space, has_hierarchy=space.has_hierarchy or findings.jury is not None)
+    space = with_hierarchy(space, data.ancestors, stated, learned, forbidden)
+    return Learned(Review(replace(findings, labels=labels), rules, space), embeddings)
+
+
+def label_space_results(
+    plan: Plan, data: CheckedData, space: LabelSpace, learned: Learned | None
+) -> dict[str, bytes | None]:
+    """Return the label space's file and the tables behind it. A table that it does not have is withdrawn."""
+    files: dict[str, bytes | None] = dict.fromkeys(results.OF_LABEL_SPACE)
+    labels = data.labels
+    if learned:
+        review, findings = learned.review, learned.review.findings
+        files[results.EMBEDDINGS] = learned.embeddings
+        files[results.REVIEW] = review_bytes(unsure_pairs(review), findings.names)
+        if plan.fixed:
+            labels = [label for name in plan.fixed.datasets for label in plan.fixed.labels_of(name)] + labels
+            files[results.EXPANSION] = expansion_bytes(findings, plan.fixed)
+        else:
+            cells = {group: findings.cells(group) for group in findings.candidates.costs}
+            related = [case.labels for case in review.relations]
+            files[results.MERGE_COSTS] = merge_costs_bytes(findings.candidates, labels, cells)
+            files[results.RELATIONS] = relations_bytes(related, findings.of_detector.evidence, labels)
+    return files | {
+        results.LABELS: labels_bytes(labels),
+        results.RESOLVED_CONFIG: config_bytes(plan.config),
+        results.LABEL_SPACE: label_space_bytes(space),
+    }
+
+
+def warn_of_doubts(review: Review) -> None:
+    findings = review.findings
+    if findings.weak_heads:
+        log.warning(
+            "%d of %d heads have learnt too little for the `map` cost to be trusted (own AP below %g): %s. "
+            "Their merges may be wrong, and true ones missed. With images, unify.cost=auto does not rely on them.",
+            *(len(findings.weak_heads), len(findings.labels) - findings.fixed, LEARNT_AP),
+            some([findings.names[label] for label in findings.weak_heads]),
+        )
+    doubts = [
+        (unified.name, doubt)
+        for unified, group in zip(review.space.classes, review.groups, strict=True)
+        if len(group) > 1 and (doubt := review.merge(group).doubt)
+    ]
+    for name, doubt in doubts[:_DOUBTS_SHOWN]:
+        log.warning("The class '%s' is a doubtful merge: %s.", name, doubt)
+    if len(doubts) > _DOUBTS_SHOWN:
+        log.warning("So are %d more; see %s.", len(doubts) - _DOUBTS_SHOWN, results.REVIEW)
+
+
+def _measure(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None) -> Findings:
+    """Measure the merges with the plan's detector or word vectors. Without either, no group has a cost."""
+    config, labels = plan.detector_settings, with_fixed_classes(plan.fixed, data.labels)
+    fixed_classes = len(labels) - len(data.labels)
+    source: DetectionSource
+    if plan.origin is Origin.NAMES:
+        return measure_name_distances(workspace, data.labels, config)
+    if plan.origin is Origin.RESULT_FILES:
+        source = FileDetections(plan.config, data, labels, plan.fixed)
+    elif model is None:
+        return Findings(labels, config, CostTable({}), fixed=fixed_classes)
+    elif config.cost == "distortion":
+        return measure_distortion(workspace, data, model, config)
+    else:
+        require_mask_head(plan, model.has_masks)
+        splits = cost_splits(data.splits("val"), data.splits("train"), config.top_up)
+        source = ModelDetections(workspace, data, model, splits, config)
+    return replace(measure_ap_costs(workspace, source, config, fixed_classes), labels=labels, fixed=fixed_classes)
+
+
+def _solve(workspace: Workspace, findings: Findings, rules: Rules, fixed: LabelSpace | None) -> LabelSpace:
+    config = findings.config
     # An expansion has its own limit on a cost, so tau only decides which pairs have evidence.
-    table = findings.candidates if plan.fixed is None else findings.tried
+    table = findings.candidates if fixed is None else findings.tried
     if not table.exhaustive:
         log.warning(
             "Some connected labels form more than %d groups (unify.search_limit), so only the cheapest were "
@@ -90,63 +200,13 @@ def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: Mode
         tau=config.tau,
         reward=config.lambda_,
         weighting=config.weighting,
-        rules=rules,
-        **({"fixed": plan.fixed} if plan.fixed else {}),
+        rules={"forced": rules.forced, "forbidden": rules.apart, "names": rules.names},
+        **({"fixed": fixed} if fixed else {}),
+        **({"time_limit": config.time_limit} if config.time_limit != TIME_LIMIT else {}),
     )
     if not stage.done:
-        space = learn_label_space(findings.labels, table, config.lambda_, config.weighting, rules, plan.fixed)
+        space = learn_label_space(
+            findings.labels, table, config.lambda_, config.weighting, rules, fixed, config.time_limit
+        )
         stage.finish({results.LABEL_SPACE: label_space_bytes(space)})
-    return Review(findings, rules, read_label_space(stage.verified() / results.LABEL_SPACE))
-
-
-def label_space_results(
-    plan: Plan, data: CheckedData, space: LabelSpace, review: Review | None
-) -> dict[str, bytes | None]:
-    """Return the label space's file and the tables behind it. A table that it does not have is withdrawn."""
-    files: dict[str, bytes | None] = dict.fromkeys(results.OF_LABEL_SPACE)
-    labels = data.labels
-    if review and plan.fixed:
-        labels = [label for name in plan.fixed.datasets for label in plan.fixed.labels_of(name)] + labels
-        files[results.EXPANSION] = expansion_bytes(review.findings)
-    elif review:
-        findings = review.findings
-        cells = {group: findings.cells(group) for group in findings.candidates.costs}
-        files[results.MERGE_COSTS] = merge_costs_bytes(findings.candidates, labels, cells)
-        files[results.RELATIONS] = relations_bytes(findings.evidence, labels, plan.config.unify.tau)
-        files[results.REVIEW] = review_bytes(review) if findings.jury else None
-    return files | {
-        results.LABELS: labels_bytes(labels),
-        results.RESOLVED_CONFIG: config_bytes(plan.config),
-        results.LABEL_SPACE: label_space_bytes(space),
-    }
-
-
-def warn_of_doubts(review: Review) -> None:
-    groups = review.space.groups(review.findings.labels)
-    doubts = [
-        (unified.name, doubt)
-        for unified, group in zip(review.space.classes, groups, strict=True)
-        if len(group) > 1 and (doubt := review.merge(group).doubt)
-    ]
-    for name, doubt in doubts[:_DOUBTS_SHOWN]:
-        log.warning("The class '%s' is a doubtful merge: %s.", name, doubt)
-    if len(doubts) > _DOUBTS_SHOWN:
-        log.warning("So are %d more; see the `doubt` column of %s.", len(doubts) - _DOUBTS_SHOWN, results.MERGE_COSTS)
-
-
-def _measure(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None) -> Findings:
-    config = plan.config.unify
-    if plan.origin is Origin.NAMES:
-        return measure_name_distances(workspace, data.labels, config)
-    if plan.origin is Origin.WITNESSES:
-        return hear_witnesses(workspace, data, config)
-    source: DetectionSource
-    if model is None:
-        source = FileDetections(plan.config, data, with_fixed_classes(plan.fixed, data.labels), plan.fixed)
-    elif config.cost == "distortion":
-        return measure_distortion(workspace, data, model, config)
-    else:
-        require_mask_head(plan, model.has_masks)
-        splits = cost_splits(data.splits("val"), data.splits("train"), config.top_up)
-        source = ModelDetections(workspace, data, model, splits, config)
-    return measure_ap_costs(workspace, source, config, len(plan.fixed.classes) if plan.fixed else 0)
+    return read_label_space(stage.verified() / results.LABEL_SPACE)

@@ -1,5 +1,6 @@
 """The stages that train: the partitioned model, the unified one, and an expansion's new rows."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from unidist.config import Config
 from unidist.console import log, track
 from unidist.data.table import Annotations
 from unidist.errors import InputError
+from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import MODEL_FILES
 from unidist.models.architecture import Architecture
@@ -54,26 +56,7 @@ class Training:
 
     @cached_property
     def model(self) -> ModelStage:
-        sets = [
-            {
-                "boxes": split.boxes_digest(),
-                "masks": self._trains_masks and split.masks_digest(),
-                "ancestors": self._ancestors(split),
-                "share": self._share(name, split),
-                "pictures": split.images_digest(),
-                "columns": self.space.class_ids(split.labels),
-                "class_aware": self.config.datasets[name].class_aware,
-            }
-            for name, split in self.data.splits("train").items()
-        ]
-        stage = self.workspace.stage(
-            self.name,
-            version=3,
-            recipe=self.recipe,
-            sets=sets,
-            classes=len(self.space.classes),
-            start=self.start and self.start.stage.digest,
-        )
+        stage = self._stage(self._class_ancestors)
         if not stage.done:
             _commit_if_trained(stage)
         return ModelStage(stage, self.space)
@@ -92,13 +75,48 @@ class Training:
     def _trains_masks(self) -> bool:
         return self.recipe.architecture.masks and not self.rows_only
 
-    def _ancestors(self, split: Annotations) -> list[list[int]]:
-        """Return the model's classes above each of a split's labels."""
-        class_of = dict(zip(self.data.labels, self.space.class_ids(self.data.labels), strict=True))
-        return [
-            sorted({class_of[ancestor] for ancestor in self.data.ancestors[label] if ancestor in class_of})
-            for label in split.labels
+    def _stage(self, class_ancestors: Sequence[set[int]]) -> Stage:
+        sets = [
+            {
+                "boxes": split.boxes_digest(),
+                "masks": self._trains_masks and split.masks_digest(),
+                "ancestors": self._ancestors(split, class_ancestors),
+                "share": self._share(name, split),
+                "pictures": split.images_digest(),
+                "columns": self.space.class_ids(split.labels),
+                "class_aware": self.config.datasets[name].class_aware,
+            }
+            for name, split in self.data.splits("train").items()
         ]
+        return self.workspace.stage(
+            self.name,
+            version=3,
+            recipe=self.recipe,
+            sets=sets,
+            classes=len(self.space.classes),
+            start=self.start and self.start.stage.digest,
+        )
+
+    @cached_property
+    def _class_ancestors(self) -> list[set[int]]:
+        """The classes above each class, from the label space.
+
+        In version 0.1.0, a label did not get the ancestors of the labels that it merged with. A training that was
+        begun so goes on so, as long as the space has no other parents than the data's.
+        """
+        ancestors = self.space.ancestors()
+        flat = replace(self.space, classes=tuple(replace(unified, parents=()) for unified in self.space.classes))
+        is_of_data = any(ancestors) and with_hierarchy(flat, self.data.ancestors).ancestors() == ancestors
+        return flat.ancestors() if is_of_data and self._stage(flat.ancestors()).folder.files() else ancestors
+
+    def _ancestors(self, split: Annotations, class_ancestors: Sequence[set[int]]) -> list[list[int]]:
+        """Return the model's classes above each of a split's labels: by its class, and by its own data set."""
+        class_of = dict(zip(self.data.labels, self.space.class_ids(self.data.labels), strict=True))
+        above = []
+        for label in split.labels:
+            given = {class_of[ancestor] for ancestor in self.data.ancestors[label] if ancestor in class_of}
+            above.append(sorted(given | class_ancestors[class_of[label]]))
+        return above
 
     def _share(self, dataset: str, split: Annotations) -> float:
         """Return how often a data set is drawn, against the others."""
@@ -146,7 +164,7 @@ class Training:
         val = self.data.splits("val").get(name)
         return replace(
             TrainingSet.of(split, columns, class_aware=class_aware, masks=self._trains_masks),
-            ancestors=self._ancestors(split),
+            ancestors=self._ancestors(split, self._class_ancestors),
             share=self._share(name, split),
             validation=val and sample_of(val),
         )

@@ -13,11 +13,11 @@ from unidist.data.formats.yolo import write_yolo
 from unidist.errors import InputError, SourceError
 from unidist.labelspace.align import bind
 from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
-from unidist.labelspace.settings import UnifyConfig
-from unidist.labelspace.solve.rules import resolve_rules
+from unidist.labelspace.hierarchy import with_hierarchy
+from unidist.labelspace.solve.rules import RuleSources, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.parsing.json_files import json_bytes
-from unidist.pipeline.plan import earlier_config, plan_run
+from unidist.pipeline.plan import Plan, earlier_config, plan_run
 from unidist.pipeline.publish import publish_file
 from unidist.pipeline.queries import review_of
 from unidist.pipeline.results import EXPANSION, LABEL_SPACE
@@ -57,8 +57,8 @@ def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
     if layout == "yolo":
         data.require_images()
     space = bind(read_any_label_space(source), data.labels, source)
-    if plan_run(config).learns:
-        space = _up_to_date(space, config)
+    plan = plan_run(config)
+    space = with_hierarchy(_up_to_date(space, plan) if plan.learns else space, data.ancestors)
 
     records = {dataset.name: _export_dataset(dataset, space, folder, layout) for dataset in data.datasets}
     if layout == "yolo":
@@ -69,13 +69,15 @@ def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
     (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": layout, "datasets": records}))
 
 
-def _up_to_date(published: LabelSpace, config: Config) -> LabelSpace:
+def _up_to_date(published: LabelSpace, plan: Plan) -> LabelSpace:
     """Return the output's label space, unless the config asks for another. That one is learned, and not published."""
+    config = plan.config
     file = config.output / LABEL_SPACE
     is_expansion = (config.output / EXPANSION).is_file()  # It cannot be learned again from this config alone.
-    changed = {} if is_expansion else _changed_settings(plan_run(config).config)
+    changed = {} if is_expansion else _changed_settings(config)
     stated = [key for key, is_stated in changed.items() if is_stated]
-    if not stated and _keeps_rules(published, config.unify):
+    may_have_lost_a_rule = config.unify.rules is not None and not is_expansion  # No record has the file's content.
+    if not stated and not may_have_lost_a_rule and _keeps_rules(published, plan.read_rules()):
         if changed:
             log.warning("%s is exported as it was learned: with %s, which this config lacks.", file, ", ".join(changed))
         warn_if_stale(config.output)
@@ -86,21 +88,23 @@ def _up_to_date(published: LabelSpace, config: Config) -> LabelSpace:
         log.warning("%s It is exported all the same; `unidist expand` brings it up to date.", stale)
         return published
     try:
-        space = review_of(plan_run(config))[0].space
+        space = review_of(plan)[0].space
     except InputError as error:
         log.warning("%s It is exported all the same, since it cannot be learned again: %s", stale, error)
         return published
-    if space_digest(space) != space_digest(published):
+    if space_digest(space) != space_digest(published) or space.ancestors() != published.ancestors():
         log.warning("%s The export has the %d classes that do. Run `unidist unify`.", stale, len(space.classes))
     return space
 
 
-def _keeps_rules(space: LabelSpace, config: UnifyConfig) -> bool:
-    rules, class_of = resolve_rules(config, space.labels), space.class_ids(space.labels)
+def _keeps_rules(space: LabelSpace, sources: RuleSources) -> bool:
+    rules, class_of, above = resolve_rules(sources, space.labels), space.class_ids(space.labels), space.ancestors()
     return (
         all(class_of[label] == class_of[group[0]] for group in rules.forced for label in group)
         and all(class_of[first] != class_of[second] for first, second in rules.forbidden)
         and all(space.classes[class_of[label]].name == name for label, name in rules.names.items())
+        and all(class_of[parent] in above[class_of[child]] for child, parent in rules.parents)
+        and all(class_of[parent] not in above[class_of[child]] for child, parent in rules.forbidden_parents)
     )
 
 
@@ -118,12 +122,13 @@ def _changed_settings(config: Config) -> dict[str, bool]:
 def _export_dataset(dataset: Dataset, space: LabelSpace, folder: Location, layout: Layout) -> dict[str, object]:
     """Write a data set's splits, and return its entry in export.json."""
     names = [unified.name for unified in space.classes]
+    parents = [names[unified.parents[0]] if unified.parents else None for unified in space.classes]
     classes = np.array(space.class_ids(dataset.labels))
     splits = {}
     for split, annotations in dataset.splits.items():
         if layout == "coco":
             paths = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.image_folder or "")}
-            write_coco(annotations, classes, names, folder / paths["annotations"])
+            write_coco(annotations, classes, names, folder / paths["annotations"], parents)
         else:
             paths = {"annotations": f"labels/{split}/{dataset.name}", "images": f"images/{split}/{dataset.name}"}
             write_yolo(annotations, classes, folder / paths["images"], folder / paths["annotations"])

@@ -1,5 +1,7 @@
 """`unidist solve`: a label space from two tables, with no config."""
 
+import math
+
 from unidist.errors import InputError
 from unidist.labelspace import LARGEST_COST
 from unidist.labelspace.formats.tables import read_labels, read_merge_costs
@@ -13,12 +15,15 @@ from unidist.storage import Location
 
 
 def solve_tables(
-    folder: Location, output: Location, lambda_: float, weighting: Weighting, *, overwrite: bool = False
+    folder: Location, output: Location, lambda_: float, weighting: Weighting, seconds: float, *, overwrite: bool = False
 ) -> LabelSpace:
     if not 0 <= lambda_ <= LARGEST_COST:
         raise InputError(f"--lambda: should be between 0 and {LARGEST_COST:.0f}, and is {lambda_}.")
+    if not math.isfinite(seconds):
+        raise InputError(f"--time-limit: should be a number of seconds, and is {seconds}.")
     labels = read_labels(folder / LABELS)
-    space = learn_label_space(labels, read_merge_costs(folder / MERGE_COSTS, labels), lambda_, weighting)
+    table = read_merge_costs(folder / MERGE_COSTS, labels)
+    space = learn_label_space(labels, table, lambda_, weighting, seconds=seconds)
     with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
         publisher.publish({LABEL_SPACE: label_space_bytes(space)})
     warn_if_stale(output)

@@ -1,0 +1,123 @@
+"""The stages that run pretrained models: on a sample of each label's boxes, and on its name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from unidist.console import log
+from unidist.data.checks.images import with_listed_files
+from unidist.data.dataset import Dataset
+from unidist.data.images.crops import sample_crops
+from unidist.data.labels import Label, find_label
+from unidist.errors import ModelUnavailableError
+from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.witnesses.appearance import CropEmbeddings
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrase, is_meaningful, words_of
+from unidist.parallel import Item, Map, Result, Shared, in_batches
+from unidist.pipeline.packages import missing_packages
+from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.workspace import Workspace
+from unidist.state.stage import array_bytes, checksum, fingerprint
+from unidist.storage import Location
+
+_CROPS_PER_LABEL = 32
+_CROPS_PER_SHARD = 64
+
+
+def embed_sampled_crops(
+    workspace: Workspace, datasets: Sequence[Dataset], model: str | Location
+) -> CropEmbeddings | None:
+    """Return the embeddings of all data sets that have images, or None if there is none."""
+    parts, first_label = [], 0
+    digest = model_digest(model)
+    for dataset in datasets:
+        if (crops := _embed_dataset(workspace, dataset, model, digest)) is None:
+            log.warning("Found no boxes with images in %s, so no crops speak for its merges.", dataset.name)
+        else:
+            parts.append(replace(crops, label=crops.label + first_label))
+        first_label += len(dataset.labels)
+    return CropEmbeddings.concatenate(parts) if parts else None
+
+
+def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: UnifyConfig) -> NameEmbeddings | None:
+    """Return the embeddings of the names that have a meaning, and of the descriptions; None if there are neither."""
+    named = [(index, label.name) for index, label in enumerate(labels) if is_meaningful(label)]
+    described = [(find_label(name, labels, "unify.descriptions"), text) for name, text in config.descriptions.items()]
+    if not named and not described:
+        return None
+    model = config.text_model
+    stage = workspace.stage("names", version=1, model=model_digest(model), names=named, descriptions=described)
+    if not stage.done:
+        _require_transformers()
+        from unidist.models.embedders import SentenceEmbedder
+
+        embed = SentenceEmbedder(str(model))
+        # One data set's `potted plant` shows where to cut another's `pottedplant`.
+        phrases = [words for _, name in named if len(words := words_of(name)) > 1]
+        vocabulary = embed.vocabulary.union(*phrases)
+        texts = [*(as_phrase(name, vocabulary) for _, name in named), *(text for _, text in described)]
+        stage.finish({"vectors.npz": array_bytes({"vector": embed(texts)})})
+    positions = np.array([index for index, _ in (*named, *described)], np.int64)
+    return NameEmbeddings(positions, stage.read_arrays("vectors.npz")["vector"].astype(np.float64))
+
+
+def model_digest(model: str | Location) -> str:
+    """Stands for a model in fingerprints: its name on the hub, or its files' content."""
+    if isinstance(model, str):
+        return model
+    return fingerprint({name: checksum((model / name).read()) for name in sorted(model.files()) if "/" not in name})
+
+
+def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location, digest: str) -> CropEmbeddings | None:
+    """Each data set is a stage of its own, so that adding one embeds no other again. Test splits stay unseen."""
+    splits = [with_listed_files(split) for name, split in dataset.splits.items() if name != "test"]
+    crops = sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
+    if not crops:
+        return None
+    sample = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])
+    stage = workspace.stage("embeddings", version=1, model=digest, dataset=dataset.name, crops=sample)
+    if not stage.done:
+        _require_transformers()
+        from unidist.models.embedders import ImageEmbedder, embed_crops, model_folder
+
+        model_folder(str(model))  # A model that cannot be had is noticed here, and not in every actor.
+        embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
+        shards = numbered(in_batches(crops, _CROPS_PER_SHARD))
+        title = f"Looking at the boxes of {dataset.name}"
+        write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, title)
+    vectors = np.concatenate([shard["vector"] for shard in read_shards(stage)]).astype(np.float64)
+    is_seen = vectors.any(axis=1)
+    if not is_seen.all():
+        log.warning(
+            "%d of the %d boxes sampled from %s are left out: their images, such as %s, cannot be decoded or are not "
+            "of the annotated size. `unidist check` lists them.",
+            *(np.count_nonzero(~is_seen), len(crops), dataset.name, crops[int(is_seen.argmin())].file),
+        )
+    image_number = {file: number for number, file in enumerate(dict.fromkeys(crop.file for crop in crops))}
+    embeddings = CropEmbeddings(
+        label=np.array([crop.label for crop in crops]),
+        image=np.array([image_number[crop.file] for crop in crops]),
+        side=np.array([crop.side for crop in crops]),
+        vector=vectors,
+    )
+    return embeddings.take(np.flatnonzero(is_seen)) if is_seen.any() else None
+
+
+def _mapper(workspace: Workspace) -> Map:
+    """On one machine without a GPU, torch's threads use every core, and Ray would only add its start and its memory."""
+    actors = workspace.cost_actors
+    if actors == "auto" and (workspace.on_gpu or not workspace.cluster.is_local):
+        actors = workspace.worker_count
+    elif actors != "auto" and workspace.on_gpu:  # Costs may ask for more actors than there are GPUs.
+        actors = min(actors, workspace.worker_count)
+    return _map_here if actors in ("auto", 0) else workspace.cluster.actors(int(actors), gpu=workspace.on_gpu)
+
+
+def _map_here(function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
+    return (function(shared, item) for item in items)
+
+
+def _require_transformers() -> None:
+    if missing := missing_packages(("torch", "transformers")):
+        raise ModelUnavailableError(f"Pretrained models need {' and '.join(missing)}; see docs/install.md.")
