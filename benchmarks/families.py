@@ -1,6 +1,8 @@
 """Families of real data sets with known answers, reduced to their embeddings, and seeded variations of them."""
 
 import json
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, permutations
@@ -8,8 +10,23 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.timing import measure
+from unidist.config import load_config
+from unidist.data.images.crops import BoxCrop
+from unidist.data.images.decoding import load_image
 from unidist.data.labels import Label, references
 from unidist.labelspace.witnesses.appearance import CropEmbeddings
+from unidist.models.embedders import ImageEmbedder, embed_crops
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.embeddings import crops_to_embed, embed_sampled_crops
+from unidist.pipeline.workspace import reading
+from unidist.storage import locate
+
+FAMILIES = {
+    "everyday": ("coco", "voc", "vehicles", "home", "wildlife"),
+    "helmets": ("workers", "hats", "ppe"),
+    "cells": ("bccd", "pbc", "raabin"),
+}
 
 # What a coarser data set might call several things together. Names are matched in any of a family's data sets.
 COARSE = {
@@ -77,6 +94,39 @@ class Family:
     def renamed(self, names: dict[int, str]) -> "Family":
         labels = [replace(label, name=names.get(index, label.name)) for index, label in enumerate(self.labels)]
         return replace(self, labels=labels)
+
+
+def write_config(data: Path, family: str, folder: Path) -> Path:
+    """Return the config that `unidist init` writes for a family's data sets."""
+    config = folder / f"{family}.yaml"
+    if not config.exists():
+        datasets = [data / family / name for name in FAMILIES[family]]
+        measure(sys.executable, "-m", "unidist", "init", *datasets, "--output", config)
+    return config
+
+
+def load_family(data: Path, family: str, folder: Path) -> Family:
+    """Embed a family's crops, as they are and blurred. `folder` keeps the results."""
+    config = load_config(locate(write_config(data, family, folder)), [f"output={folder / family}"])
+    with reading(config) as workspace:
+        datasets = load_data(workspace, config, images=False).datasets
+        crops = embed_sampled_crops(workspace, datasets, config.unify.image_model)
+    file = folder / f"{family}-blurred.npz"
+    if not file.exists():
+        sample = [crop for dataset in datasets for crop in crops_to_embed(dataset)]
+        with tempfile.TemporaryDirectory() as images:
+            smaller = [_at_a_quarter(crop, Path(images) / f"{number}.png") for number, crop in enumerate(sample)]
+            np.savez(file, **embed_crops(ImageEmbedder(config.unify.image_model), smaller))
+    blurred = replace(crops, side=crops.side / 4, vector=np.load(file)["vector"].astype(np.float64))
+    labels = [label for dataset in datasets for label in dataset.labels]
+    boxes = [np.bincount(dataset.splits["train"].boxes.label, minlength=len(dataset.labels)) for dataset in datasets]
+    return with_answers(labels, crops, blurred, np.concatenate(boxes), data / family / "answers.json")
+
+
+def _at_a_quarter(crop: BoxCrop, file: Path) -> BoxCrop:
+    image = load_image(crop.file, crop.image_size).reduce(4)
+    image.save(file, compress_level=0)
+    return replace(crop, file=locate(file), image_size=image.size, corners=tuple(end / 4 for end in crop.corners))
 
 
 def with_answers(

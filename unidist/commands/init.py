@@ -16,4 +16,4 @@ def init(
     from unidist.pipeline.tools.init import write_config
 
     print(printable(write_config([locate(folder) for folder in folders], locate(output))))
-    print(f"This is now in {output}. Next: unidist check {output}, then unidist run {output}")
+    print(f"This is now in {output}. Next: unidist check {output}, then unidist unify {output}")

@@ -96,8 +96,8 @@ class UnifyConfig(WrittenRules):
     bootstrap: NonNegativeInt = Field(default=100, le=10_000)
     """Resamples of the validation images that test each candidate; 0 skips this."""
     actors: Literal["auto"] | NonNegativeInt = "auto"
-    """Ray actors that compute costs and embeddings; 0 for this process. `auto` starts here, on up to four threads, and hands over
-    if there are more cores and over 30 s of a step are left.
+    """Ray actors that compute costs and embeddings; 0 for this process. `auto` starts here, on up to four threads,
+    and hands over if there are more cores and over 30 s of a step are left.
     """
 
     @property

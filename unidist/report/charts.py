@@ -1,84 +1,74 @@
-"""The reports' charts, as SVG."""
+"""Line charts for charts.html. Positions are in percent of the plot, so that its text keeps its size at any width."""
 
-import io
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
-from typing import ParamSpec
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from unidist.data.table import Floats
 
-Arguments = ParamSpec("Arguments")
-
 _MOST_POINTS = 120
-_STYLE = {
-    "text.parse_math": False,  # Names are text.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "unidist",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_MOST_INTERVALS = 5  # between an axis's ticks
 
 
-def chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
-    """Decorate a function that draws a figure, so that it draws in the reports' style and returns SVG."""
+@dataclass(frozen=True)
+class Axis:
+    ticks: list[float]
 
-    @wraps(draw)
-    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # The browser has the fonts.
-            draw(*arguments, **options).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-        return buffer.getvalue()
-
-    return as_svg
+    def percent(self, value: float) -> float:
+        return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
-@chart
-def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, lambda_limit: float) -> Figure:
-    """Plot the number of classes against lambda. Mark the chosen lambda, and shade those above the limit."""
-    figure = Figure(figsize=(7, 2.8), layout="constrained")
-    axes = figure.subplots()
-    lambdas, counts = zip(*points, strict=True)
-    axes.plot(lambdas, counts, marker=".", color="tab:blue")
-    axes.plot(chosen, dict(points)[chosen], "o", markersize=9, color="tab:orange", label="this run")
-    axes.axvspan(lambda_limit, 1.03 * max(lambdas), color="0.92", zorder=0, label="limited by tau")
-    axes.set(xlabel="lambda", ylabel="classes", xlim=(0, None), ylim=(min(counts) - 1, max(counts) + 1))
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(loc="outside right upper")
-    return figure
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    x: Axis
+    y: Axis
+    lines: Mapping[str, Sequence[tuple[float, float]]]  # points, by name
+    marked: tuple[float, float] | None = None
+    shaded_from: float | None = None  # an x
 
 
-@chart
-def loss_chart(model: str, columns: Mapping[str, Floats]) -> Figure:
+def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, lambda_limit: float) -> Chart | None:
+    """Plot the number of classes against lambda, unless it is constant. Mark the chosen lambda, and shade the limit."""
+    counts = [count for _, count in points]
+    if len(set(counts)) < 2:
+        return None
+    x, y = _axis(0, points[-1][0]), _axis(min(counts), max(counts), least_step=1)
+    return Chart("classes", "lambda", x, y, {"": points}, (chosen, dict(points)[chosen]), lambda_limit)
+
+
+def loss_charts(columns: Mapping[str, Floats]) -> list[Chart]:
     """Plot the `columns` of losses.csv: the whole losses, and each data set's class loss and box loss."""
-    figure = Figure(figsize=(10, 2.6), layout="constrained")
-    titles = {"whole": "losses", "class": "class loss by data set", "box": "box loss by data set"}
-    panels = dict(zip(titles, figure.subplots(1, 3), strict=True))
+    panels: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for name, values in columns.items():
-        if name == "step" or not np.nansum(values):
-            continue
         dataset, _, kind = name.rpartition("/")
-        if dataset:
-            panels[kind].plot(*_smoothed(values), label=dataset)
-        else:
-            panels["whole"].plot(*_smoothed(values), label=name.replace("_", " "))
-    for kind, axes in panels.items():
-        axes.set(title=f"{model}: {titles[kind]}", xlabel="step", ylim=(0, None))
-        axes.legend(axes.lines, [line.get_label() for line in axes.lines], fontsize=8)
-    return figure
+        if name != "step" and values[np.isfinite(values)].any():
+            title = f"{kind} loss by data set" if dataset else "losses"
+            panels.setdefault(title, {})[dataset or name.replace("_", " ")] = _smoothed(values)
+    charts = []
+    for title, lines in panels.items():
+        highest = max(loss for points in lines.values() for _, loss in points)
+        charts.append(Chart(title, "step", _axis(0, len(columns["step"]), least_step=1), _axis(0, highest), lines))
+    return charts
 
 
-def _smoothed(losses: Floats) -> tuple[Floats, Floats]:
+def _axis(low: float, high: float, least_step: float = 0) -> Axis:
+    """Return an axis that covers the range, with ticks at round numbers."""
+    rough = max((high - low) / _MOST_INTERVALS, least_step) or 1
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = next(factor * decade for factor in (1, 2, 5, 10) if factor * decade >= rough)
+    first = math.floor(low / step)
+    last = max(math.ceil(round(high / step, 9)), first + 1)
+    return Axis([number * step for number in range(first, last + 1)])
+
+
+def _smoothed(losses: Floats) -> list[tuple[float, float]]:
     """Return the mean step and the mean loss of each stretch of steps. Steps that drew no such loss hold NaN."""
     stretches = min(_MOST_POINTS, max(len(losses) // 10, 2))
-    known = np.flatnonzero(~np.isnan(losses))
+    known = np.flatnonzero(np.isfinite(losses))
     _, stretch, counts = np.unique(known * stretches // len(losses), return_inverse=True, return_counts=True)
-    return np.bincount(stretch, known + 1) / counts, np.bincount(stretch, losses[known]) / counts
+    steps, means = np.bincount(stretch, known + 1) / counts, np.bincount(stretch, losses[known]) / counts
+    return list(zip(steps.tolist(), means.tolist(), strict=True))

@@ -9,7 +9,10 @@ from unidist.data.dataset import Dataset
 from unidist.data.labels import Label
 from unidist.data.table import Floats
 from unidist.labelspace.review.cases import Review
+from unidist.labelspace.settings import WrittenRules
 from unidist.labelspace.space import LabelSpace
+
+SHOWN_SCORE = 0.5
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Sample:
 
     caption: str
     jpeg: bytes
+    best_score: float | None  # None if the model found nothing at all
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Contents:
     problems: Sequence[Problem] = ()
     crops: Mapping[Label, bytes] = field(default_factory=dict)  # a JPEG strip of examples
     review: Review | None = None  # None for a label space that was not learned here
+    rules_file: str | None = None  # where the config says that it is
+    saved_rules: WrittenRules = field(default_factory=WrittenRules)  # what it holds
+    ancestors: Mapping[Label, Sequence[Label]] = field(default_factory=dict)  # as the data and the config give them
     classes_by_lambda: Sequence[tuple[float, int]] = ()
     metrics: Mapping[str, Any] = field(default_factory=dict)  # as in metrics.json
     losses: Mapping[str, Mapping[str, Floats]] = field(default_factory=dict)  # by model and column

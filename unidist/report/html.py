@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
@@ -12,8 +13,8 @@ from unidist.report.words import figure, percent
 from unidist.version import __version__
 
 
-def render(template: str, package: str = "unidist.report", **values: object) -> bytes:
-    """Fill a template from the `templates` folder of `package`. It may extend those of this package."""
+def render(template: str, package: str = "unidist.report", scripts: Sequence[str] = (), **values: object) -> bytes:
+    """Fill a template from the `templates` folder of `package`. It may extend this package's, and run its `scripts`."""
     pages = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]),
         autoescape=True,
@@ -23,8 +24,9 @@ def render(template: str, package: str = "unidist.report", **values: object) -> 
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     pages.filters |= {"embedded": _embedded, "figure": figure, "percent": percent}
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     folder = resources.files(__package__) / "templates"
-    script = (folder / "page.js").read_text("utf-8")
+    script = "\n".join((folder / name).read_text("utf-8") for name in ("page.js", *scripts))
     page = pages.get_template(template).render(
         values,
         version=__version__,

@@ -31,10 +31,18 @@ class Explainer:
         both = f"{self._names[first]} and {self._names[second]}"
         one, other = (self._space.classes[self._class_of[label]].name for label in (first, second))
         if self._class_of[first] == self._class_of[second]:
-            lines = [f"{both} are merged, in the class '{one}'.", *self._why_merged(first, second)]
+            outcome = f"{both} are merged, in the class '{one}'."
         else:
-            lines = [f"{both} are not merged: they are in '{one}' and '{other}'.", self.why_apart(first, second)]
-        return lines + [f"  {line}" for line in (*self.judgements(first, second), *self.measurements(first, second))]
+            outcome = f"{both} are not merged: they are in '{one}' and '{other}'."
+        return [outcome, *self.why(first, second), *(f"  {line}" for line in self.details(first, second))]
+
+    def why(self, first: int, second: int) -> list[str]:
+        if self._class_of[first] == self._class_of[second]:
+            return list(self._why_merged(first, second))
+        return [self.why_apart(first, second)]
+
+    def details(self, first: int, second: int) -> list[str]:
+        return [*self.judgements(first, second), *self._measurements(first, second)]
 
     def judgements(self, first: int, second: int) -> list[str]:
         """Return a sentence for each witness, and one more if either label may be the other's parent."""
@@ -48,7 +56,7 @@ class Explainer:
             sentences.append(f"{self._names[parent]} {verb} include {self._names[child]} and more (vote {vote:+.1f}).")
         return sentences
 
-    def measurements(self, first: int, second: int) -> Iterator[str]:
+    def _measurements(self, first: int, second: int) -> Iterator[str]:
         """Yield a sentence on how each label's head does on the other's boxes, if a detector was tried."""
         evidence = self._findings.of_detector.evidence
         for head, label in ((first, second), (second, first)):

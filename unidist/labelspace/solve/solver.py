@@ -45,11 +45,33 @@ def choose_groups(
     for group in useful:
         programs.setdefault(component[group[0]], {})[group] = terms[group]
 
-    chosen = [group for program in programs.values() if len(program) == 1 for group in program]
-    contested = sorted((program for program in programs.values() if len(program) > 1), key=len)
+    chosen: list[Group] = []
+    contested = []
+    for program in sorted(programs.values(), key=len):
+        if groups := _uncontested(program):
+            chosen += groups
+        else:
+            contested.append(program)
     solutions = _ProgramSolver(required, seconds).solve_all(contested) if contested else []
     chosen += [group for solution in solutions for group in solution.groups]
     return Solution(sorted(chosen), all(solution.is_optimal for solution in solutions))
+
+
+def _uncontested(terms: Mapping[Group, float]) -> set[Group]:
+    """Return the labels' favourite groups if they are disjoint, since no other choice is then as good; or else none.
+
+    A label's favourite is the one group in which its equal share of the term is the lowest, and negative.
+    """
+    if len(terms) == 1:
+        return set(terms)
+    favourites: dict[int, tuple[float, Group]] = {}
+    for share, group in sorted((term / len(group), group) for group, term in terms.items()):
+        for label in group:
+            best_share, favourite = favourites.setdefault(label, (share, group))
+            if best_share >= 0 or (favourite != group and share - best_share < 1 / _SCALE):
+                return set()
+    groups = {group for _, group in favourites.values()}
+    return groups if sum(map(len, groups)) == len(favourites) else set()
 
 
 class _ProgramSolver:
@@ -123,7 +145,7 @@ class _ProgramSolver:
 
 
 def _greedy(terms: Mapping[Group, float]) -> list[Group]:
-    """Take the best groups that still fit. Required labels get covered, since they only occur as whole forced groups."""
+    """Take the best groups that still fit. Required labels get covered, since forced labels only occur together."""
     chosen: list[Group] = []
     taken: set[int] = set()
     for group in sorted(terms, key=lambda group: (terms[group], group)):

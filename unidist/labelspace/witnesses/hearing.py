@@ -54,6 +54,11 @@ def cost_by_votes(jury: Jury, labels: Sequence[Label], rules: Rules, config: Uni
     These costs are quick to compute, so the search can follow the rules.
     """
     votes = jury.votes.copy()
+    for members in map(list, rules.forced):
+        # The witnesses misjudge one of these labels, so a third label's best vote with them holds for all.
+        if votes[np.ix_(members, members)].min() < 0:
+            best = votes[members].max(axis=0)
+            votes[members], votes[:, members] = best, best[:, None]
     is_linked = _is_among_best_partners(votes, labels) & (LAMBDA - _COST_OF_A_VOTE * votes <= config.tau)
     for group in rules.forced:
         votes[np.ix_(group, group)] = np.maximum(votes[np.ix_(group, group)], CLEAR)

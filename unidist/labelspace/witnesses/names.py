@@ -1,7 +1,7 @@
 """The witness that compares two labels' names, by a sentence model's embeddings. Names can lie, so trust is earned."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,14 +40,17 @@ def is_meaningful(label: Label) -> bool:
     return bool(spelled) and not is_numbered and not is_letter and not label.name.startswith("/m/")
 
 
-def as_phrase(name: str, vocabulary: Collection[str]) -> str:
-    """Return a name in plain words. An unknown word is cut into two known ones, as `diningtable` is."""
-    phrase = []
-    for word in words_of(name):
-        cuts = [] if word in vocabulary else [(word[:at], word[at:]) for at in range(2, len(word) - 2)]
-        known = [parts for parts in cuts if all(part in vocabulary for part in parts)]
-        phrase += max(known, key=lambda parts: min(map(len, parts)), default=(word,))
-    return " ".join(phrase)
+def as_phrases(names: Sequence[str], vocabulary: Set[str]) -> list[str]:
+    """Return each name in plain words. An unknown word is cut into two known ones, as `diningtable` is."""
+    split = [words_of(name) for name in names]
+    # One data set's `potted plant` shows where to cut another's `pottedplant`.
+    known = vocabulary | {word for words in split if len(words) > 1 for word in words}
+
+    def parts(word: str) -> tuple[str, ...]:
+        cuts = [] if word in known else [(word[:at], word[at:]) for at in range(2, len(word) - 2)]
+        return max((cut for cut in cuts if known >= set(cut)), key=lambda cut: min(map(len, cut)), default=(word,))
+
+    return [" ".join(part for word in words for part in parts(word)) for words in split]
 
 
 def compare_names(labels: Sequence[Label], embeddings: NameEmbeddings | None) -> Floats:

@@ -8,12 +8,12 @@ import numpy as np
 from unidist.console import log
 from unidist.data.checks.images import with_listed_files
 from unidist.data.dataset import Dataset
-from unidist.data.images.crops import sample_crops
+from unidist.data.images.crops import BoxCrop, sample_crops
 from unidist.data.labels import Label, find_label
 from unidist.errors import ModelUnavailableError
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.witnesses.appearance import CropEmbeddings
-from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrase, is_meaningful, words_of
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, is_meaningful
 from unidist.parallel import Item, Map, Result, Shared, in_batches
 from unidist.pipeline.packages import missing_packages
 from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
@@ -53,13 +53,16 @@ def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: Uni
         from unidist.models.embedders import SentenceEmbedder
 
         embed = SentenceEmbedder(str(model))
-        # One data set's `potted plant` shows where to cut another's `pottedplant`.
-        phrases = [words for _, name in named if len(words := words_of(name)) > 1]
-        vocabulary = embed.vocabulary.union(*phrases)
-        texts = [*(as_phrase(name, vocabulary) for _, name in named), *(text for _, text in described)]
+        texts = [*as_phrases([name for _, name in named], embed.vocabulary), *(text for _, text in described)]
         stage.finish({"vectors.npz": array_bytes({"vector": embed(texts)})})
     positions = np.array([index for index, _ in (*named, *described)], np.int64)
     return NameEmbeddings(positions, stage.read_arrays("vectors.npz")["vector"].astype(np.float64))
+
+
+def crops_to_embed(dataset: Dataset) -> list[BoxCrop]:
+    """Return the sample of a data set's boxes. Its test split stays unseen."""
+    splits = [with_listed_files(split) for name, split in dataset.splits.items() if name != "test"]
+    return sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
 
 
 def model_digest(model: str | Location) -> str:
@@ -70,9 +73,8 @@ def model_digest(model: str | Location) -> str:
 
 
 def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location, digest: str) -> CropEmbeddings | None:
-    """Each data set is a stage of its own, so that adding one embeds no other again. Test splits stay unseen."""
-    splits = [with_listed_files(split) for name, split in dataset.splits.items() if name != "test"]
-    crops = sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
+    """Each data set is a stage of its own, so that adding one embeds no other again."""
+    crops = crops_to_embed(dataset)
     if not crops:
         return None
     sample = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])

@@ -79,7 +79,7 @@ def scored_detections(
 
 
 def _under(space: LabelSpace, split: Annotations) -> Annotations:
-    """Return the split with the label space's hierarchy among its labels, so that a child's boxes count for a parent."""
+    """Return the split with the label space's hierarchy, so that a child's boxes count for its parent."""
     class_ids, above = space.class_ids(split.labels), space.ancestors()
     position = {class_id: index for index, class_id in enumerate(class_ids)}
     ancestors = []

@@ -8,11 +8,14 @@ import msgspec
 import numpy as np
 from pyarrow import csv
 
+from unidist.config import load_rules
+from unidist.data.checks.images import with_listed_files
 from unidist.data.dataset import Dataset
-from unidist.data.images.decoding import ImageFinder, UndecodableError, load_image
+from unidist.data.images.decoding import UndecodableError, load_image
 from unidist.data.labels import Label
 from unidist.data.table import Annotations, Floats
 from unidist.labelspace.review.cases import Review
+from unidist.labelspace.settings import WrittenRules
 from unidist.labelspace.space import LabelSpace
 from unidist.parallel import map_in_batches, map_in_threads
 from unidist.pipeline.stages.check import CheckedData
@@ -22,14 +25,14 @@ from unidist.pipeline.stages.predictions import read_image_detections
 from unidist.pipeline.staleness import stale_results
 from unidist.pipeline.workspace import Workspace
 from unidist.report import crops
-from unidist.report.contents import Contents, Sample
+from unidist.report.contents import SHOWN_SCORE, Contents, Sample
 from unidist.report.drawing import draw_detections, jpeg_bytes
+from unidist.report.run_page import run_page
 from unidist.state.stage import fingerprint
 from unidist.training import LOSS_CURVE
 
 _SAMPLES_PER_DATASET = 3
 _SAMPLE_SIDE = 480  # pixels
-_SHOWN_SCORE = 0.5
 
 
 def render_report(
@@ -41,8 +44,7 @@ def render_report(
     metrics: Mapping[str, Any],
 ) -> bytes:
     """Return report.html. It shows the losses of all `models`, and detections of the last."""
-    from unidist.report.run_page import run_page  # matplotlib is slow to import
-
+    rules_file = review.findings.config.rules if review else None
     contents = Contents(
         title=workspace.output.name,
         space=space,
@@ -50,6 +52,9 @@ def render_report(
         problems=data.warnings,
         crops={label: strip for dataset in data.datasets for label, strip in _strips(workspace, dataset).items()},
         review=review,
+        rules_file=str(rules_file) if rules_file else None,
+        saved_rules=load_rules(rules_file) if rules_file else WrittenRules(),
+        ancestors=data.ancestors,
         classes_by_lambda=_classes_by_lambda(workspace, review) if review else (),
         metrics=metrics,
         losses={model.name: _losses(model) for model in models if LOSS_CURVE in model.stage.files},
@@ -66,7 +71,10 @@ def _strips(workspace: Workspace, dataset: Dataset) -> dict[Label, bytes]:
     for name in ("val", "train"):
         split = dataset.splits.get(name)
         if split and split.image_folder and any(len(boxes) < crops.COUNT for boxes in chosen):
-            chosen = [(boxes + more)[: crops.COUNT] for boxes, more in zip(chosen, _example_boxes(split), strict=True)]
+            chosen = [
+                (boxes + more)[: crops.COUNT]
+                for boxes, more in zip(chosen, _example_boxes(with_listed_files(split)), strict=True)
+            ]
     if not any(chosen):
         return {}
     digests = [split.images_digest() for split in dataset.splits.values()]
@@ -79,17 +87,10 @@ def _strips(workspace: Workspace, dataset: Dataset) -> dict[Label, bytes]:
 
 
 def _example_boxes(split: Annotations) -> Iterator[list[crops.BoxInImage]]:
-    """Yield a few boxes for each label. Where only the annotations were checked, their files are looked for now."""
-    assert split.image_folder is not None
-    finder = None if split.images.bytes.any() else ImageFinder(split.image_folder.files())
+    """Yield a few boxes for each label, without those whose image is missing."""
     for rows in crops.choose_boxes(split):
-        boxes = []
-        for image, xywh in zip(split.boxes.image[rows].tolist(), split.boxes.xywh[rows].tolist(), strict=True):
-            stated = split.images.file[image].as_py()
-            name = finder.find(stated) if finder else stated
-            if name:
-                boxes.append(crops.BoxInImage(split.image_folder / name, split.image_file(image)[1], xywh))
-        yield boxes
+        boxes = zip(split.boxes.image[rows].tolist(), split.boxes.xywh[rows].tolist(), strict=True)
+        yield [crops.BoxInImage(*split.image_file(image), xywh) for image, xywh in boxes if split.images.bytes[image]]
 
 
 def _draw_strips(_: None, boxes_by_label: Sequence[list[crops.BoxInImage]]) -> list[bytes]:
@@ -99,7 +100,7 @@ def _draw_strips(_: None, boxes_by_label: Sequence[list[crops.BoxInImage]]) -> l
 def _classes_by_lambda(workspace: Workspace, review: Review) -> list[tuple[float, int]]:
     findings, config = review.findings, review.findings.config
     costs = fingerprint(sorted(findings.tried.costs.items()))
-    settings = [config.lambda_, config.tau, config.weighting, review.rules.forced, review.rules.forbidden]
+    settings = [config.lambda_, config.tau, config.weighting, review.rules.forced, review.rules.apart]
     stage = workspace.stage("lambdas", version=1, labels=len(findings.labels), costs=costs, settings=settings)
     if not stage.done:
         stage.finish({"classes.json": msgspec.json.encode(review.classes_by_lambda())})
@@ -126,7 +127,8 @@ def _samples(workspace: Workspace, data: CheckedData, model: ModelStage) -> Iter
             shown = [
                 (model.space.classes[columns[label]].name, score, xywh, None)
                 for label, score, xywh in zip(found.label, found.score, (found.xywh * scale).tolist(), strict=True)
-                if score > _SHOWN_SCORE
+                if score > SHOWN_SCORE
             ]
             drawn = draw_detections(image.resize([max(round(side * scale), 1) for side in image.size]), shown)
-            yield Sample(f"{dataset}: {split.images.file[row].as_py()}", jpeg_bytes(drawn, quality=80))
+            caption = f"{dataset}: {split.images.file[row].as_py()}"
+            yield Sample(caption, jpeg_bytes(drawn, quality=80), max(found.score.tolist(), default=None))

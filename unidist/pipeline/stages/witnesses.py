@@ -9,6 +9,7 @@ from unidist.console import log
 from unidist.data.labels import Label, references
 from unidist.data.table import Floats
 from unidist.errors import ModelUnavailableError
+from unidist.labelspace import Group
 from unidist.labelspace.formats.embeddings import embeddings_bytes, read_embeddings
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import find_relations
@@ -80,7 +81,7 @@ def _heads(detector: Findings, shown: Sequence[Label]) -> tuple[Witness, Floats]
     """Return the detector's witness, and its votes on parents. `shown` are its labels as users know them."""
     evidence, labels = detector.evidence, detector.labels
     assert evidence is not None
-    support = {
+    support: dict[Group, float] = {
         group: float(detector.pays(group, detector.resampled.get(group, np.array([cost]))).mean())
         for group, cost in detector.tried.costs.items()
         if len(group) == 2

@@ -1,16 +1,27 @@
 """A sweep's report.html."""
 
+import io
 import math
+import warnings
 from collections.abc import Sequence
 
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unidist.report.charts import chart
 from unidist.report.html import render
 from unidist.uml.report.words import trial_settings
 from unidist.uml.sweep.result import SweepResult
 from unidist.uml.sweep.trials import TrialOutcome
+
+_STYLE = {
+    "text.parse_math": False,  # Names are text.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "unidist",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 
 
 def sweep_page(title: str, result: SweepResult, outcomes: Sequence[TrialOutcome]) -> bytes:
@@ -20,13 +31,20 @@ def sweep_page(title: str, result: SweepResult, outcomes: Sequence[TrialOutcome]
         trial_settings=trial_settings,
         title=title,
         result=result,
-        chart=_comparison_chart(result),
+        chart=_comparison_svg(result),
         outcomes=sorted(outcomes, key=lambda outcome: (outcome.status != "finished", -outcome.accuracy)),
         state={},
     )
 
 
-@chart
+def _comparison_svg(result: SweepResult) -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser has the fonts.
+        _comparison_chart(result).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
 def _comparison_chart(result: SweepResult) -> Figure:
     """Draw each method's accuracy with its interval, in a panel for validation and one for each test."""
     names = list(result.methods)

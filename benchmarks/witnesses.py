@@ -1,0 +1,208 @@
+"""How right `unidist unify` is with nothing trained, on real families of data sets and on variations of them:
+
+python -m benchmarks.witnesses DATA FOLDER [command] [witnesses] [variations] [fit]
+
+DATA holds the families, each with its answers.json. FOLDER keeps their embeddings. `fit` prints the weights that
+the witnesses have, and fits them on variations of `everyday` alone, with other seeds than `variations` reports on.
+"""
+
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from benchmarks.families import FAMILIES, VARIATIONS, Family, load_family, varied, write_config
+from benchmarks.timing import measure
+from unidist.console import log
+from unidist.data.labels import Label, references
+from unidist.labelspace.hierarchy import with_hierarchy
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.unsure import unsure_pairs
+from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.solve.learn import learn_label_space
+from unidist.labelspace.solve.rules import Rules
+from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.labelspace.witnesses.appearance import Appearance
+from unidist.labelspace.witnesses.breadth import BreadthTest
+from unidist.labelspace.witnesses.hearing import cost_by_votes, seat_jury
+from unidist.labelspace.witnesses.jury import Jury
+from unidist.labelspace.witnesses.looks import look_features, sure_looks
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, is_meaningful, name_feature
+from unidist.models.embedders import SentenceEmbedder
+from unidist.parsing.csv_files import read_csv
+from unidist.storage import locate
+
+CONFIG = UnifyConfig()
+REPORTED_SEEDS = range(20)
+FITTED_SEEDS = range(100, 140)
+HEADER = "true pairs | wrong pairs | of those, not in review.csv | true parents | wrong parents | rows to review"
+
+
+@cache
+def sentence_model() -> tuple[SentenceEmbedder, set[str]]:
+    model = SentenceEmbedder(CONFIG.text_model)
+    return model, model.vocabulary
+
+
+@cache
+def phrase_vector(phrase: str) -> np.ndarray:
+    return sentence_model()[0]([phrase])[0].astype(np.float64)
+
+
+def embed_names(labels: Sequence[Label]) -> NameEmbeddings:
+    named = [index for index, label in enumerate(labels) if is_meaningful(label)]
+    phrases = as_phrases([labels[index].name for index in named], sentence_model()[1])
+    return NameEmbeddings(np.array(named), np.array([phrase_vector(phrase) for phrase in phrases]))
+
+
+def whole_jury(family: Family) -> Jury:
+    return seat_jury(family.labels, family.crops, embed_names(family.labels))
+
+
+METHODS = {
+    "equal names": lambda family: seat_jury(family.labels, None, None),
+    "names alone": lambda family: seat_jury(family.labels, None, embed_names(family.labels)),
+    "crops alone": lambda family: seat_jury(
+        family.renamed({label: str(label) for label in range(len(family.labels))}).labels, family.crops, None
+    ),
+    "both": whole_jury,
+}
+
+
+def decide(family: Family, jury: Jury) -> tuple[LabelSpace, list[tuple[int, int]]]:
+    """Return the label space, and the pairs of review.csv."""
+    labels, rules = family.labels, Rules().with_learned_parents(jury.parents)
+    findings = Findings(labels, CONFIG, cost_by_votes(jury, labels, rules, CONFIG), jury=jury)
+    space = learn_label_space(labels, findings.candidates, CONFIG.lambda_, CONFIG.weighting, rules)
+    space = with_hierarchy(space, {}, learned=[(labels[child], labels[parent]) for child, parent in jury.parents])
+    return space, [(pair.first, pair.second) for pair in unsure_pairs(Review(findings, rules, space))]
+
+
+def judge(family: Family, space: LabelSpace, reviewed: Sequence[tuple[int, int]]) -> Counter:
+    """Count what is right and wrong. Parents are counted by label, among those of different data sets."""
+    class_of, above = space.class_ids(family.labels), space.ancestors()
+    scored = [pair for pair in combinations(range(len(class_of)), 2) if family.is_scored(*pair)]
+    merged = {(first, second) for first, second in scored if class_of[first] == class_of[second]}
+    both_ways = [*scored, *(pair[::-1] for pair in scored)]
+    links = {(child, parent) for child, parent in both_ways if class_of[parent] in above[class_of[child]]}
+    true_pairs, true_links = family.true_pairs, family.true_links
+    return Counter(
+        found=len(merged & true_pairs),
+        pairs=len(true_pairs),
+        wrong=len(merged - true_pairs),
+        unlisted=len(merged - true_pairs - set(reviewed)),
+        found_links=len(links & true_links),
+        links=len(true_links),
+        wrong_links=len(links - true_links),
+        rows=len(reviewed),
+        cases=1,
+    )
+
+
+def row(counts: Counter) -> str:
+    return (
+        f"{counts['found']} of {counts['pairs']} | {counts['wrong']} | {counts['unlisted']} | "
+        f"{counts['found_links']} of {counts['links']} | {counts['wrong_links']} | "
+        f"{counts['rows'] / counts['cases']:.3g}"
+    )
+
+
+def command(data: Path, folder: Path) -> None:
+    """Time the whole command from nothing, and again with a rule. Judge the files that it writes."""
+    print(f"| family | {HEADER} | time | a changed rule |")
+    for name in FAMILIES:
+        with tempfile.TemporaryDirectory() as output:
+            unify = (sys.executable, "-m", "unidist", "unify", write_config(data, name, folder), f"output={output}")
+            whole = measure(*unify)
+            family = load_family(data, name, folder)
+            known = references(family.labels)
+            rows = read_csv(locate(output) / "review.csv", ["first", "second"])
+            reviewed = [(known.index(cells["first"]), known.index(cells["second"])) for _, cells in rows]
+            counts = judge(family, read_label_space(locate(output) / "label_space.json"), reviewed)
+            again = measure(*unify, f"unify.forbid={[[known[label] for label in min(family.true_pairs)]]}")
+        print(f"| {name} | {row(counts)} | {whole} | {again.seconds:.1f} s |", flush=True)
+
+
+def witnesses(data: Path, folder: Path) -> None:
+    print(f"| family | witnesses | {HEADER} | seconds, after embedding |")
+    for name in FAMILIES:
+        family = load_family(data, name, folder)
+        whole_jury(family)
+        for title, seat in METHODS.items():
+            start = time.perf_counter()
+            decided = decide(family, seat(family))
+            print(f"| {name} | {title} | {row(judge(family, *decided))} | {time.perf_counter() - start:.2f} |")
+
+
+def variations(data: Path, folder: Path) -> None:
+    print(f"| family | variation | {HEADER} |", *(f"{title}: true, wrong |" for title in list(METHODS)[:-1]))
+    for name in FAMILIES:
+        family = load_family(data, name, folder)
+        for variation in VARIATIONS:
+            cases = [varied(family, variation, seed) for seed in REPORTED_SEEDS]
+            *others, both = (
+                sum((judge(case, *decide(case, seat(case))) for case in cases), Counter()) for seat in METHODS.values()
+            )
+            title = variation.__name__.replace("_", " ")
+            print(f"| {name} | {title} | {row(both)} |", *(f"{of['found']}, {of['wrong']} |" for of in others))
+
+
+def fit(data: Path, folder: Path) -> None:
+    family = load_family(data, "everyday", folder)
+    cases = [varied(family, variation, seed) for variation in VARIATIONS for seed in FITTED_SEEDS]
+    print("looks.WEIGHTS and names.WEIGHT:", logistic([example for case in cases for example in merge_examples(case)]))
+    examples = [example for case in cases for example in parent_examples(case)]
+    print("BREADTH_WEIGHTS:", logistic([(breadth, is_child.any()) for breadth, _, is_child in examples]))
+    of_parents = [zip(features, is_child, strict=True) for _, features, is_child in examples if is_child.any()]
+    print("CHILD_WEIGHTS:", logistic([example for children in of_parents for example in children]))
+
+
+def merge_examples(case: Family) -> Iterator[tuple[np.ndarray, bool]]:
+    labels, appearance = case.labels, Appearance.of(case.crops, len(case.labels))
+    of_names = name_feature(compare_names(labels, embed_names(labels)), labels, sure_looks(appearance, labels))
+    features = np.dstack([look_features(appearance, labels), of_names])
+    for first, second in combinations(range(len(labels)), 2):
+        if case.is_scored(first, second):
+            yield features[first, second], case.things[first] == case.things[second]
+
+
+def parent_examples(case: Family) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield, for each label with candidates: its features, theirs, and which of them are its children."""
+    jury = whole_jury(case)
+    appearance = Appearance.of(case.crops, len(case.labels))
+    test = BreadthTest(appearance, case.labels, jury.votes, jury.witnesses[1].similarity)
+    for parent, things in enumerate(case.things):
+        if len(children := test.candidates(parent)):
+            is_child = np.array([case.things[child] < things for child in children])
+            yield test.breadth_features(parent, children), test.child_features(parent, children), is_child
+
+
+def logistic(examples: Sequence[tuple[np.ndarray, bool]]) -> list[float]:
+    """Return the weights of a logistic regression, with a weak pull towards 0."""
+    features, truth = (np.array(column, float) for column in zip(*examples, strict=True))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = features @ weights
+        value = (np.logaddexp(0, logits) - truth * logits).sum() + 0.05 * weights @ weights
+        return value, features.T @ (expit(logits) - truth) + 0.1 * weights
+
+    return minimize(loss, np.zeros(features.shape[1]), jac=True).x.round(1).tolist()
+
+
+PARTS = {part.__name__: part for part in (command, witnesses, variations, fit)}
+
+if __name__ == "__main__":
+    log.disabled = True
+    where, kept, *names = sys.argv[1:]
+    for part in names or PARTS:
+        print(f"== {part}")
+        PARTS[part](Path(where).absolute(), Path(kept).absolute())

@@ -1,0 +1,75 @@
+"""What the page's scripts need to compare any two labels, and to turn marks into a rules file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from unidist.data.labels import Label, find_label
+from unidist.labelspace.costs.evidence import pairs_across_datasets
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.settings import RULES_FORMAT, WrittenRules
+from unidist.report.contents import Contents
+from unidist.report.label_rows import LabelRow
+from unidist.state.stage import fingerprint
+
+_NEAREST = 5
+_MOST_PAIRS = 10_000  # With more, the page holds the reasons only for labels that are near or merged.
+
+Rule = dict[str, Any]  # its `kind` is a key of the rules file, and its `labels` are positions
+
+
+def marking_state(contents: Contents, review: Review, rows: Sequence[LabelRow]) -> dict[str, Any]:
+    labels = review.findings.labels
+    nearest = _nearest(review)
+    pairs = pairs_across_datasets(np.ones((len(labels), len(labels)), bool), labels)
+    if len(pairs) > _MOST_PAIRS:
+        pairs = sorted({(min(label, other), max(label, other)) for label, near in enumerate(nearest) for other in near})
+    given = [
+        {"kind": "parents", "labels": [child, parent]}
+        for child, parent in review.rules.parents
+        if labels[parent] in contents.ancestors.get(labels[child], ())
+    ]
+    return {
+        "key": fingerprint(review.findings.names),
+        "labels": [
+            {"reference": row.reference, "dataset": row.dataset, "name": row.name, "classId": row.class_id}
+            for row in rows
+        ],
+        "classNames": [unified.name for unified in review.space.classes],
+        "ancestors": [sorted(above) for above in review.space.ancestors()],
+        "nearest": nearest,
+        "reasons": {
+            f"{first} {second}": [*review.explainer.why(first, second), *review.explainer.details(first, second)]
+            for first, second in pairs
+        },
+        "configRules": [*_rules(review.findings.config, labels), *given],
+        "fileRules": list(_rules(contents.saved_rules, labels)),
+        "fileName": PurePosixPath(contents.rules_file or "rules.yaml").name,
+        "format": RULES_FORMAT,
+    }
+
+
+def _nearest(review: Review) -> list[list[int]]:
+    """Return, for each label, the others of its class, and then the nearest ones outside it in other data sets."""
+    datasets = np.unique([label.dataset for label in review.findings.labels], return_inverse=True)[1]
+    class_of = np.array(review.class_of)
+    is_candidate = (datasets[:, None] != datasets) & (class_of[:, None] != class_of)
+    ranked = np.argsort(-np.where(is_candidate, review.closeness, -np.inf), axis=1, kind="stable")[:, :_NEAREST]
+    return [
+        [other for other in review.groups[class_of[label]] if other != label]
+        + [other for other in others if is_candidate[label, other]]
+        for label, others in enumerate(ranked.tolist())
+    ]
+
+
+def _rules(written: WrittenRules, labels: Sequence[Label]) -> Iterator[Rule]:
+    def rule(kind: str, *named: str) -> Rule:
+        return {"kind": kind, "labels": [find_label(reference, labels, kind) for reference in named]}
+
+    yield from (rule("force", *group) for group in written.force)
+    yield from (rule("forbid", *group) for group in written.forbid)
+    yield from (rule("names", reference) | {"name": name} for reference, name in written.names.items())
+    for kind, links in (("parents", written.parents), ("forbid_parents", written.forbid_parents)):
+        yield from (rule(kind, child, parent) for child, parents in links.items() for parent in parents)

@@ -1,0 +1,93 @@
+"""The report's first words: a verdict on the label space, and what speaks against it or the model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from unidist.errors import some
+from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.review.unsure import UnsurePair
+from unidist.report.contents import Contents
+from unidist.report.label_rows import NOTABLE_DROP, LabelRow
+
+_WEAK_AP50 = 0.5
+
+
+class Verdict(NamedTuple):
+    tone: Literal["fine", "unsure", "bad"]
+    text: str
+
+
+def verdict(review: Review | None, unsure: Sequence[UnsurePair]) -> Verdict:
+    if review is None:
+        return Verdict("fine", "This label space was given or added to, so this page does not judge it.")
+    findings = review.findings
+    if 2 * len(findings.weak_heads) >= len(findings.labels):
+        return Verdict("bad", "Do not rely on this label space: the detector behind it has learnt too little.")
+    if findings.config.cost == "rules":
+        return Verdict("fine", "Your rules alone made this label space.")
+    if findings.jury is not None and all(witness.name == "names" for witness in findings.jury.witnesses):
+        return Verdict("unsure", "Only the labels' names made this label space, and names can lie. Check every merge.")
+    if unsure:
+        pairs = "1 pair" if len(unsure) == 1 else f"{len(unsure)} pairs"
+        return Verdict("unsure", f"Look at {pairs} of labels before you use this label space.")
+    if findings.weak_heads:
+        return Verdict("unsure", "Merges may be missing, since some heads have learnt too little.")
+    return Verdict(
+        "fine", "No pair of labels is in doubt. Things that only look alike can still merge, so skim the map."
+    )
+
+
+def cautions(contents: Contents, rows: Sequence[LabelRow], models: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence for each thing that speaks against the label space or the model."""
+    review = contents.review
+    if review:
+        yield from _on_merges(review, rows)
+    if not any(contents.crops.values()):
+        yield "No images were found, so there are no crops. Set each split's `images`."
+    if models and "unified" not in models:
+        yield "The unified model has not been trained on these classes."
+    if not contents.space.exhaustive:
+        yield "unify.search_limit or unify.time_limit cut the search short, so a better label space may exist."
+    rests_on_ap = review is not None and review.findings.evidence is not None
+    scarce = [row for row in rows if row.boxes is not None and row.boxes < FEWEST_BOXES]
+    if scarce and (models or rests_on_ap):
+        advice = ""
+        if review and rests_on_ap and "partitioned" in models:
+            config = review.findings.config
+            if config.allows_top_up and not config.top_up:
+                advice = " For merges, unify.top_up adds some from training."
+        yield f"With fewer than {FEWEST_BOXES} validation boxes, the APs say little: {_named(scarce)}.{advice}"
+    if models:
+        first, last = models[0], models[-1]
+        if worse := [row for row in rows if row.drops(first, last)]:
+            yield f"The {last} model is over {NOTABLE_DROP} of AP50 below the {first} one on {_named(worse)}."
+        if weak := [row for row in rows if row.is_scored(last) and row.ap50(last) < _WEAK_AP50]:
+            yield f"The {last} model has an AP50 below {_WEAK_AP50} on {_named(weak)}."
+    if any(problem.kind == "duplicate-image" for problem in contents.problems):
+        yield "The check found images that are in two splits. Unless they were dropped, they may flatter the scores."
+
+
+def _on_merges(review: Review, rows: Sequence[LabelRow]) -> Iterator[str]:
+    findings = review.findings
+    if findings.weak_heads:
+        yield (
+            f"{len(findings.weak_heads)} of {len(rows)} heads have an AP50 below {LEARNT_AP} on their own boxes, too "
+            f"little for the `map` cost to be trusted: {_named([rows[label] for label in findings.weak_heads])}."
+        )
+    if findings.jury is not None:
+        yield from findings.jury.absent
+    elif findings.evidence is not None:
+        if unjudged := [row for row in rows if row.boxes is None]:
+            yield f"Without a val split, nothing can speak for merging {_named(unjudged)}."
+    elif findings.config.cost == "rules":
+        return
+    else:
+        yield f"The {findings.config.cost} cost does not measure AP, so only the crops vouch for its merges."
+    unmeasured = [group for group in review.rules.forced if group not in findings.tried.costs]
+    if forced := [rows[label] for group in unmeasured for label in group]:
+        yield f"unify.force alone speaks for merging {_named(forced)}."
+
+
+def _named(rows: Sequence[LabelRow]) -> str:
+    return some([row.reference for row in rows])
