@@ -179,7 +179,7 @@ def worse_images(family: Family, random: np.random.Generator) -> Family:
 
 
 def coarser_classes(family: Family, random: np.random.Generator) -> Family:
-    """One data set has a single label for several things, of which another data set labels some."""
+    """One data set has a single label for several things, of which another labels some. One in four has no name."""
     choices = []
     for dataset in family.datasets:
         for name, words in COARSE.items():
@@ -190,6 +190,7 @@ def coarser_classes(family: Family, random: np.random.Generator) -> Family:
     if not choices:
         return family
     name, members = choices[random.integers(len(choices))]
+    name = name if random.random() < 0.75 else "class_0"
     # Crops are sampled from different images first, so a thing's share of them grows more slowly than its boxes.
     rows = np.flatnonzero(np.isin(family.crops.label, members))
     label_of_row = family.crops.label[rows]

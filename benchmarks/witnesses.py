@@ -19,7 +19,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from benchmarks.families import FAMILIES, VARIATIONS, Family, load_family, varied, write_config
+from benchmarks.families import FAMILIES, VARIATIONS, Family, coarser_classes, load_family, varied, write_config
 from benchmarks.timing import measure
 from unidist.console import log
 from unidist.data.labels import Label, references
@@ -44,6 +44,7 @@ from unidist.storage import locate
 CONFIG = UnifyConfig()
 REPORTED_SEEDS = range(20)
 FITTED_SEEDS = range(100, 140)
+MORE_PARENTS_SEEDS = range(140, 400)
 HEADER = "true pairs | wrong pairs | of those, not in review.csv | true parents | wrong parents | rows to review"
 
 
@@ -160,6 +161,8 @@ def fit(data: Path, folder: Path) -> None:
     family = load_family(data, "everyday", folder)
     cases = [varied(family, variation, seed) for variation in VARIATIONS for seed in FITTED_SEEDS]
     print("looks.WEIGHTS and names.WEIGHT:", logistic([example for case in cases for example in merge_examples(case)]))
+    # A parent that is missed merges with a child, which is the worse mistake. So parents are shown more often.
+    cases += [varied(family, coarser_classes, seed) for seed in MORE_PARENTS_SEEDS]
     examples = [example for case in cases for example in parent_examples(case)]
     print("BREADTH_WEIGHTS:", logistic([(breadth, is_child.any()) for breadth, _, is_child in examples]))
     of_parents = [zip(features, is_child, strict=True) for _, features, is_child in examples if is_child.any()]
@@ -175,15 +178,16 @@ def merge_examples(case: Family) -> Iterator[tuple[np.ndarray, bool]]:
             yield features[first, second], case.things[first] == case.things[second]
 
 
-def parent_examples(case: Family) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield, for each label with candidates: its features, theirs, and which of them are its children."""
+def parent_examples(case: Family) -> Iterator[tuple[np.ndarray, np.ndarray | None, np.ndarray]]:
+    """Yield, for each label with candidates: its features, theirs if it is a parent, and which of them are its children."""
     jury = whole_jury(case)
     appearance = Appearance.of(case.crops, len(case.labels))
     test = BreadthTest(appearance, case.labels, jury.votes, jury.witnesses[1].similarity)
     for parent, things in enumerate(case.things):
-        if len(children := test.candidates(parent)):
+        children = test.candidates(parent)
+        if (features := test.breadth_features(parent, children)) is not None:
             is_child = np.array([case.things[child] < things for child in children])
-            yield test.breadth_features(parent, children), test.child_features(parent, children), is_child
+            yield features, test.child_features(parent, children) if is_child.any() else None, is_child
 
 
 def logistic(examples: Sequence[tuple[np.ndarray, bool]]) -> list[float]:

@@ -64,7 +64,8 @@ class Review:
         if group not in findings.tried.costs:
             return ReviewCase(group, remark, aps=aps)
         doubt = "" if group in self.rules.forced else findings.doubt(group)
-        return ReviewCase(group, remark, doubt, measured.tried.costs.get(group), measured.survival(group), aps)
+        cost = None if measured.jury else measured.tried.costs.get(group)  # Votes say more than their cost.
+        return ReviewCase(group, remark, doubt, cost, measured.survival(group), aps)
 
     def near_misses(self) -> list[Group]:
         """Return the pairs that stay apart although they were costed, nearly have evidence, or share a name.

@@ -13,13 +13,13 @@ from unidist.data.table import Floats, Indices
 from unidist.labelspace.witnesses.appearance import Appearance, cohesion
 from unidist.labelspace.witnesses.jury import UNRELATED
 
-BREADTH_WEIGHTS = (-9.0, 3.0, 7.0, 8.0, 8.0)  # of `breadth_features`
-CHILD_WEIGHTS = (-3.0, 2.0, 5.0)  # of `child_features`
+BREADTH_WEIGHTS = (-5.9, 2.1, 2.9, 5.8, 7.4, -5.7)  # of `breadth_features`
+CHILD_WEIGHTS = (-1.1, 2.0, 1.9, 0.9, 0.5)  # of `child_features`
 
 _FEWEST_VIEWS = 10  # of a parent
 _MOST_CANDIDATES = 30
 _LEAST_SIMILARITY = 0.4  # of a child with its parent
-_SAME_THING = 0.87  # the similarity from which two data sets' labels count as one part of a mixture
+_SAME_THING = 0.87  # the similarity from which two data sets' labels count as one thing
 _NAMESAKE = 0.9  # a similarity of names
 _HEAP_SIZES = (3, 4, 6, 8, 12)  # views
 _NEIGHBOURS = 3
@@ -39,6 +39,8 @@ class BreadthTest:
     ) -> None:
         self._looks = appearance
         self._dataset = np.unique([label.dataset for label in labels], return_inverse=True)[1]
+        members = self._dataset[appearance.label_of_view] == np.unique(self._dataset)[:, None]
+        self._by_dataset = [(appearance.views[rows], appearance.label_of_view[rows]) for rows in members]
         self._merge_votes = merge_votes
         self._name_similarity = name_similarity
 
@@ -47,7 +49,8 @@ class BreadthTest:
         votes = np.full(self._merge_votes.shape, UNRELATED)
         for parent in range(len(votes)):
             children = self.candidates(parent)
-            if len(children) and (breadth := self.breadth_features(parent, children) @ BREADTH_WEIGHTS) > _HOPELESS:
+            features = self.breadth_features(parent, children)
+            if features is not None and (breadth := features @ BREADTH_WEIGHTS) > _HOPELESS:
                 votes[children, parent] = np.minimum(self.child_features(parent, children) @ CHILD_WEIGHTS, breadth)
         return votes
 
@@ -64,46 +67,55 @@ class BreadthTest:
         possible = np.flatnonzero(~has_its_like & ~is_taken & (similarity > _LEAST_SIMILARITY))
         return possible[np.argsort(-similarity[possible], kind="stable")][:_MOST_CANDIDATES]
 
-    def breadth_features(self, parent: int, children: Indices) -> Floats:
-        """Fit the label's centre as a mixture of the candidates' centres, and describe the fit.
+    def breadth_features(self, parent: int, children: Indices) -> Floats | None:
+        """Describe a label by the most similar candidate, and the most similar one that is another thing, if any is.
 
-        The features are a constant; how well the mixture fits; how far the label's views fall into two heaps, at the
-        two main parts; the weight outside the main part; and how much more varied the label is than its parts.
+        The features are a constant; the second's similarity, and its share of votes for the label; how far the
+        label's views fall into two heaps, at the two; how much more varied it is than they are; and whether another
+        data set has a label of its name, which is a sign of an ordinary class.
         """
-        from scipy.optimize import nnls  # slow to import
-
-        looks = self._looks
-        centres, cohesions = looks.centres[children], looks.cohesions[children]
-        weights = nnls(centres.T, looks.centres[parent])[0]
-        weights /= weights.sum()
-        mixture = weights @ centres
-        sampling_noise = weights**2 @ ((centres**2).sum(axis=1) - cohesions)
-        fit = mixture @ looks.centres[parent] / np.sqrt((mixture @ mixture - sampling_noise) * looks.cohesions[parent])
-
-        main = children[weights.argmax()]
-        is_other_thing = (looks.similarity[main, children] < _SAME_THING) | (
-            self._dataset[children] == self._dataset[main]
+        if len(children) < 2:
+            return None
+        looks, first, rest = self._looks, children[0], children[1:]
+        other_things = rest[
+            (looks.similarity[first, rest] < _SAME_THING) | (self._dataset[rest] == self._dataset[first])
+        ]
+        if not len(other_things):
+            return None
+        second = other_things[0]
+        variety = np.log(looks.cohesions[[first, second]].mean() / looks.cohesions[parent])
+        is_abroad = self._dataset != self._dataset[parent]
+        return np.array(
+            [
+                1,
+                10 * (np.clip(looks.similarity[parent, second], 0.6, 0.95) - 0.8),
+                self._share_of_votes(parent, second),
+                self._two_heaps(parent, first, second),
+                np.clip(variety, -0.2, 0.4),
+                (self._name_similarity[parent, is_abroad] > _NAMESAKE).any(),
+            ]
         )
-        other_weights = np.where(is_other_thing & (children != main), weights, 0)
-        heaps = self._two_heaps(parent, main, children[other_weights.argmax()]) if other_weights.any() else 0
-        variety = np.log(weights @ cohesions / looks.cohesions[parent])
-        fit_feature = 10 * (np.clip(fit, 0.7, 1) - 0.9)
-        return np.array([1, fit_feature, heaps, min(other_weights.sum(), 0.6), np.clip(variety, -0.2, 0.4)])
 
     def child_features(self, parent: int, children: Indices) -> Floats:
-        """Return (children, 3): a constant, the likeness of the parent's best heap, and the parent's share of votes.
+        """Return (children, 5) features.
 
-        Each of a child's views votes for the labels of its nearest views in the parent's data set.
+        They are a constant; a child's likeness to the parent's best heap; its share of votes; and how far its crops
+        and its name fall short of the first candidates' in being like the parent's.
         """
-        looks = self._looks
-        at_home = np.flatnonzero(self._dataset[looks.label_of_view] == self._dataset[parent])
-        views_at_home = looks.views[at_home]
-        rows = []
-        for child in children:
-            nearest = np.argpartition(-looks.views_of(child) @ views_at_home.T, _NEIGHBOURS)[:, :_NEIGHBOURS]
-            share = np.mean(looks.label_of_view[at_home[nearest]] == parent)
-            rows.append([1, 10 * (np.clip(self._best_heap(parent, child), 0.7, 1) - 0.9), share])
-        return np.array(rows)
+        heaps = np.array([self._best_heap(parent, child) for child in children])
+        shares = [self._share_of_votes(parent, child) for child in children]
+        of_crops, of_names = self._looks.similarity[parent, children], self._name_similarity[parent, children]
+        crops_lag = np.maximum(of_crops - of_crops[0], -0.3)
+        names_lag = np.nan_to_num(np.clip(of_names - of_names[:2].mean(), -0.3, 0) + 0.1)
+        return np.column_stack(
+            [np.ones(len(children)), 10 * (heaps.clip(0.7, 1) - 0.9), shares, 10 * crops_lag, 10 * names_lag]
+        )
+
+    def _share_of_votes(self, parent: int, child: int) -> float:
+        """Each of a child's views votes for the labels of its nearest views in the parent's data set."""
+        views, label_of_view = self._by_dataset[self._dataset[parent]]
+        nearest = np.argpartition(-self._looks.views_of(child) @ views.T, _NEIGHBOURS)[:, :_NEIGHBOURS]
+        return float(np.mean(label_of_view[nearest] == parent))
 
     def _two_heaps(self, parent: int, first: int, second: int) -> float:
         """Return 1 if, along the line between two labels, the parent's views spread as an even mix of theirs would.

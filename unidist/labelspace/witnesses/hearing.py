@@ -59,7 +59,8 @@ def cost_by_votes(jury: Jury, labels: Sequence[Label], rules: Rules, config: Uni
         if votes[np.ix_(members, members)].min() < 0:
             best = votes[members].max(axis=0)
             votes[members], votes[:, members] = best, best[:, None]
-    is_linked = _is_among_best_partners(votes, labels) & (LAMBDA - _COST_OF_A_VOTE * votes <= config.tau)
+    heard = np.where(votes == 0, -np.inf, votes)  # No lambda merges a pair that nobody has a word on.
+    is_linked = _is_among_best_partners(heard, labels) & (LAMBDA - _COST_OF_A_VOTE * heard <= config.tau)
     for group in rules.forced:
         votes[np.ix_(group, group)] = np.maximum(votes[np.ix_(group, group)], CLEAR)
         is_linked[np.ix_(group, group)] = True

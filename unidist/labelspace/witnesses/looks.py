@@ -9,7 +9,7 @@ from unidist.data.table import Flags, Floats
 from unidist.labelspace.witnesses.appearance import FEWEST_IMAGES, Appearance
 from unidist.labelspace.witnesses.jury import Witness, best_rivals
 
-WEIGHTS = (-0.8, 2.2, 3.4)  # of `look_features`
+WEIGHTS = (-0.5, 2.3, 3.4)  # of `look_features`
 
 _ALIKE = 0.85  # the similarity that is typical of a borderline pair
 _WEAKEST_RIVAL = 0.75  # A label without a rival is held against this similarity.
