@@ -179,7 +179,7 @@ def merge_examples(case: Family) -> Iterator[tuple[np.ndarray, bool]]:
 
 
 def parent_examples(case: Family) -> Iterator[tuple[np.ndarray, np.ndarray | None, np.ndarray]]:
-    """Yield, for each label with candidates: its features, theirs if it is a parent, and which of them are its children."""
+    """Yield, for each label with candidates: its features, theirs if it is a parent, and which are its children."""
     jury = whole_jury(case)
     appearance = Appearance.of(case.crops, len(case.labels))
     test = BreadthTest(appearance, case.labels, jury.votes, jury.witnesses[1].similarity)

@@ -24,14 +24,19 @@ class Header:
 
 
 def find_header(text: str, columns: Sequence[str], source: Location) -> Header:
-    """Return the first line that names all of `columns`. A title may stand above it."""
+    """Return the first line that names two columns or more, and all of `columns`. A title may stand above it."""
     lines = re.split(LINE_END, text, maxsplit=_MOST_LINES_TO_HEADER)[:_MOST_LINES_TO_HEADER]
     for number, line in enumerate(lines, start=1):
         for delimiter in _DELIMITERS:
             names = [re.sub(r'^[\s"]+|[\s"]+$', "", cell).lower() for cell in line.split(delimiter)]
-            if set(columns) <= set(names) and len(names) > 1:
+            if set(columns) <= set(names) and sum(map(bool, names)) > 1:
                 return Header(number, delimiter, names)
-    raise SourceError(source, f"found no header with the columns {', '.join(columns)}. Add one.")
+    wanted = f"the columns {', '.join(columns)}" if columns else "two columns or more"
+    raise SourceError(source, f"found no header with {wanted}. Add one.")
+
+
+def column_names(source: Location, columns: Sequence[str] = ()) -> list[str]:
+    return find_header(read_text(source), columns, source).names
 
 
 def read_csv(source: Location, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -11,8 +12,9 @@ from unidist.data.labels import Label
 from unidist.errors import InputError, SourceError
 from unidist.labelspace import space as space_file
 from unidist.labelspace.align import numbered_names
+from unidist.labelspace.formats.name_table import read_name_table
 from unidist.labelspace.space import LabelSpace, UnifiedClass, label_space_bytes, read_label_space, validated
-from unidist.parsing.csv_files import csv_bytes, read_csv
+from unidist.parsing.csv_files import column_names, csv_bytes, read_csv
 from unidist.parsing.json_files import json_bytes, read_json
 from unidist.storage import Location
 
@@ -35,16 +37,27 @@ class _UniDetFile(msgspec.Struct):
     raw_data: list[list[str]] = []
 
 
-def read_any_label_space(source: Location) -> LabelSpace:
-    """Read a label space in whichever format the file has. A folder stands for the run whose output it is."""
+def read_any_label_space(source: Location, datasets: Sequence[str] = ()) -> LabelSpace:
+    """Read a label space in whichever format the file has. A folder stands for the run whose output it is.
+
+    The config's `datasets`, if there is one, tell a plain table's columns of names from its notes.
+    """
     if source.is_folder():
         return read_label_space(source / space_file.FILE)
     if source.suffix != ".json" and not source.read(64).lstrip().startswith(b"{"):
+        if not _is_unidet_table(source):
+            return read_name_table(source, datasets)
         return _from_rows([row for _, row in read_csv(source, ["key"])], source)
     file = read_json(source, _UniDetFile, "a label space")
     if file.label_map is None:
         return read_label_space(source)
     return _from_unidet_json(file, file.label_map, source)
+
+
+def _is_unidet_table(source: Location) -> bool:
+    with suppress(SourceError):
+        return any(map(_COLUMN.fullmatch, column_names(source, ["key"])))
+    return False
 
 
 def _from_rows(rows: Sequence[dict[str, str]], source: Location) -> LabelSpace:

@@ -57,7 +57,8 @@ def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
         if len(space.classes) > len(model.space.classes):
             raise SourceError(file, "the model has no class for some of these labels. Add them with `unidist expand`.")
     elif config.label_space is not None:
-        space = bind(read_any_label_space(config.label_space), data.labels, config.label_space)
+        given = read_any_label_space(config.label_space, list(config.datasets))
+        space = bind(given, data.labels, config.label_space)
     else:
         space = LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
     return with_hierarchy(space, data.ancestors)

@@ -38,7 +38,7 @@ def convert_label_space(
     """Write a label space in another format. With a config, labels get the ids and names of its data sets."""
     if target.resolved() in (source.resolved(), (source / LABEL_SPACE).resolved()):
         raise SourceError(target, "this is the file to be converted. Name another.")
-    space = read_any_label_space(source)
+    space = read_any_label_space(source, list(config.datasets) if config else ())
     if config is not None:
         with reading(config) as workspace:
             space = bind(space, load_data(workspace, config, images=False).labels, source)
@@ -56,7 +56,7 @@ def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
         data = load_data(workspace, config)
     if layout == "yolo":
         data.require_images()
-    space = bind(read_any_label_space(source), data.labels, source)
+    space = bind(read_any_label_space(source, list(config.datasets)), data.labels, source)
     plan = plan_run(config)
     space = with_hierarchy(_up_to_date(space, plan) if plan.learns else space, data.ancestors)
 
