@@ -7,9 +7,13 @@ export PATH := $(BIN):$(PATH)
 # Without bytecode, every Ray worker compiles torch and Ray again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo cluster lint quick test faults
+.PHONY: setup models demo cluster lint quick test faults
 
 setup: .venv/.installed
+
+# The tests run without a network, so the default witnesses are fetched first.
+models: setup
+	$(BIN)/python scripts/download_models.py
 
 demo: setup
 	$(ISOLATED) $(BIN)/unidist demo
@@ -22,10 +26,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-quick: setup
+quick: models
 	$(ISOLATED) $(BIN)/pytest -m "not slow and not thorough"
 
-test: lint
+test: lint models
 	$(ISOLATED) $(BIN)/pytest
 
 faults: setup

@@ -30,5 +30,3 @@ unseen:
     val: {annotations: bcdd/valid}
     test: {annotations: bcdd/test}
 train: {preset: small, steps: 900, unified_steps: 600}
-# raabin has 3 validation platelets, too few to judge a merge by.
-unify: {top_up: 30}
