@@ -1,6 +1,6 @@
 """How fast `unidist unify` is. Run it on an otherwise idle machine:
 
-python -m benchmarks.unify FOLDER [paper] [growth] [twelve] [actors] [mean]
+python -m benchmarks.unify FOLDER [paper] [growth] [twelve] [thirty] [similar] [actors] [mean]
 
 FOLDER keeps the generated files, about 2 GB. Every part checks its answer against the planted one.
 """
@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.planted import World, crowded_world, paper_world, write_world
 from benchmarks.timing import REPEATS, Usage, measure, median
@@ -89,6 +91,42 @@ def twelve(folder: Path) -> None:
             print(f"  another lambda: {unify(config, output, *settings, 'unify.lambda=0.09')}")
 
 
+def thirty(folder: Path) -> None:
+    config = generate("thirty", folder)
+    with tempfile.TemporaryDirectory() as output:
+        print(f"30 data sets of 20 labels: {unify(config, output)}; {verdict(WORLDS['thirty'], output)}")
+        print(f"  another lambda: {unify(config, output, 'unify.lambda=0.09')}")
+
+
+def similar(_: Path) -> None:
+    """Three data sets with the same 100 names, which are all alike. Neither images nor detectors tell them apart."""
+    colours, shapes = (
+        words.split()
+        for words in (
+            "red green blue white black yellow brown grey pink orange",
+            "round square long short flat thin wide small large tall",
+        )
+    )
+    names = [f"{shape} {colour} pill" for shape in shapes for colour in colours]
+    random = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for dataset in "abc":
+            categories = [{"id": index, "name": name} for index, name in enumerate(random.permutation(names))]
+            content = {"categories": categories, "images": [], "annotations": []}
+            (folder / f"{dataset}.json").write_text(json.dumps(content))
+        vectors = (" ".join([word, *map(str, random.normal(1, 1, 50))]) for word in (*colours, *shapes, "pill"))
+        (folder / "vectors.txt").write_text("\n".join(vectors))
+        datasets = {dataset: {"val": {"annotations": f"{dataset}.json"}} for dataset in "abc"}
+        config = folder / "config.yaml"
+        config.write_text(json.dumps({"datasets": datasets, "unify": {"vectors": "vectors.txt"}}))
+        for cost in ("auto", "text"):
+            usage = unify(config, str(folder / cost), f"unify.cost={cost}")
+            classes = json.loads((folder / cost / "label_space.json").read_text())["classes"]
+            right = sum([member["name"] for member in entry["members"]] == [entry["name"]] * 3 for entry in classes)
+            print(f"{cost}: {usage}; {len(classes)} classes, {right} of the {len(names)} planted")
+
+
 def actors(folder: Path) -> None:
     from benchmarks.actors import compare_actors
 
@@ -101,8 +139,13 @@ def mean(_: Path) -> None:
     time_mean_rule(WORLDS["paper"])
 
 
-WORLDS = {"paper": paper_world(), "tenth": paper_world(0.1), "twelve": crowded_world()}
-PARTS = {part.__name__: part for part in (paper, growth, twelve, actors, mean)}
+WORLDS = {
+    "paper": paper_world(),
+    "tenth": paper_world(0.1),
+    "twelve": crowded_world(),
+    "thirty": crowded_world(30, 20, 100),
+}
+PARTS = {part.__name__: part for part in (paper, growth, twelve, thirty, similar, actors, mean)}
 
 if __name__ == "__main__":
     where, *names = sys.argv[1:]

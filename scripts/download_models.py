@@ -1,9 +1,8 @@
 """Put the default pretrained models into the hub's cache, for use where there is no network."""
 
-from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.settings import IMAGE_MODEL, TEXT_MODEL
 from unidist.models.embedders import model_folder
 
 if __name__ == "__main__":
-    defaults = UnifyConfig()
-    for model in (defaults.image_model, defaults.text_model):
-        print(model_folder(str(model)))
+    for model in (IMAGE_MODEL, TEXT_MODEL):
+        print(model_folder(model))

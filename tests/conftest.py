@@ -20,6 +20,7 @@ from unidist.cli import main
 from unidist.console import log
 from unidist.demo.datasets import write_demo
 from unidist.distributed.cluster import Cluster
+from unidist.labelspace.settings import IMAGE_MODEL, TEXT_MODEL
 from unidist.storage import locate, retries, s3
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -34,6 +35,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",  # until MinIO is up; never the real S3
+    HF_HUB_OFFLINE="1",
     RAY_AUTH_TOKEN=uuid.uuid4().hex,
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
@@ -78,6 +80,15 @@ def real_data():
     if not folder.is_dir():
         skip_unless_in_ci("needs real data sets in the folder that UNIDIST_TEST_DATA names")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The default witnesses' models are in the hub's cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not all(try_to_load_from_cache(model, "model.safetensors") for model in (IMAGE_MODEL, TEXT_MODEL)):
+        skip_unless_in_ci("needs the models that `make models` downloads")
 
 
 @pytest.fixture(scope="session")

@@ -87,13 +87,39 @@ def test_a_given_label_space_keeps_its_ids_and_loses_no_label(pets):
         ("s.csv", "key,a_name\nx,cat\ny,cat\n", "class 'y': a:cat is already in 'x'"),
         ("s.csv", "key,a_boxable_name\nx,cat;dog\n", "class 'x': has two labels of one data set"),
         ("s.csv", "key,coco_name\nx,cat\n", "has none of the config's labels. Its data sets are coco"),
-        ("s.csv", "name,a\nx,cat\n", "found no header with the columns key"),
-        ("s.json", {"format": 2, "classes": 0}, "this file has format 2"),
+        ("s.csv", "cat\ndog\n", "found no header with two columns or more"),
+        ("s.csv", "one,two\ncat,kitty\n", "no column is called like a data set. The header has one, two"),
+        ("s.csv", "a,b,a\ncat,kitty,dog\n", "has two columns called 'a'"),
+        ("s.csv", "a,b\n", "found no labels below the header"),
+        ("s.csv", "class,a,b\npet,cat,\npet,dog,\n", "class 'pet': has two labels of one data set"),
+        ("s.csv", "dataset,label\na,cat\n", "the columns should be called `label` and `class`"),
+        ("s.csv", "dataset,label,class\n,cat,pet\n", "line 2: names no data set"),
+        ("s.json", {"format": 3, "classes": 0}, "this file has format 3"),
         ("s.json", {"label_map": {"a": [3]}}, "there is no class 3"),
     ],
 )
 def test_a_bad_label_space_is_refused(pets, name, content, message):
     assert message in pets.refusal(f"label_space={write(pets.folder / name, content)}")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "a,b,c\ncat,kitty,puss\ndog,hound,\n",
+        "Our labels;;;;\r\n;;;;\r\nClass;A;B;C;Checked by\r\ncat;Cat;kitty;puss;me\r\n;dog;hound;;\r\n",
+        "key,a,b,c,notes\ncat,cat,kitty,,\ndog,dog,hound,,barks\ncat,,,puss,\n",
+        "a_name\tb_name\tc_name\ncat\tkitty\tpuss\ndog\thound\n",
+        "dataset,name,class\na,cat,cat\na,dog,dog\nB,hound,dog\nb,kitty,cat\nc,puss,cat\nc,fox,\n",
+    ],
+)
+def test_a_plain_table_of_names_is_a_label_space(pets, table):
+    pets.unify(f"label_space={write(pets.folder / 'names.csv', table)}")
+    assert classes(pets.output) == [
+        ("cat", "a:cat", "b:kitty", "c:puss"),
+        ("dog", "a:dog", "b:hound"),
+        ("fox", "c:fox"),
+    ]
+    assert ("passed over: checked by" in pets.warnings) == ("Checked by" in table)
 
 
 def test_compare_lists_the_differences(cli, tmp_path):
@@ -238,6 +264,7 @@ def test_a_given_label_space_withdraws_old_tables_and_tells_of_renamed_labels(pe
         "label_space.json",
         "labels.csv",
         "published.json",
+        "report.html",
         "resolved_config.yaml",
         "run.json",
         "stages",

@@ -237,7 +237,7 @@ def test_settings_that_result_files_cannot_serve_are_refused(pets):
     assert "`distortion` needs logits" in pets.refusal("unify.cost=distortion")
     assert "result files cover the validation images only" in pets.refusal("unify.top_up=30")
     for other in ("unify.masks=true", "unify.cost=distortion"):
-        assert "`top_up` works only with the `map` cost" in pets.refusal("unify.top_up=30", other)
+        assert "`top_up` works only with the `auto` or `map` cost" in pets.refusal("unify.top_up=30", other)
     assert "needs one result file from each of a, b, c, and has a" in pets.refusal("datasets.b.predictions={a: x.json}")
 
 

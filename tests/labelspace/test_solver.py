@@ -1,9 +1,13 @@
 import itertools
 import json
 import math
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import linkage
 
 from tests import oracles
 from tests.support import run_unidist, write
@@ -11,6 +15,8 @@ from unidist.data.labels import Label
 from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes, read_labels, read_merge_costs
 from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.solve.learn import learn_label_space
+from unidist.labelspace.solve.linkage import linkage_groups
+from unidist.labelspace.solve.solver import choose_groups
 from unidist.labelspace.space import label_space_bytes, name_classes, read_label_space
 from unidist.storage import locate
 
@@ -43,6 +49,63 @@ def test_the_solver_equals_brute_force(seed, weighting):
     assert sorted(itertools.chain(*chosen)) == list(range(8))
     assert space.objective == pytest.approx(best, abs=1e-10)
     assert objective(group for group in chosen if len(group) > 1) == pytest.approx(best, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_clear_favourites_are_chosen_as_brute_force_would(seed):
+    # Such programs are mostly settled without CP-SAT.
+    random = np.random.default_rng(seed)
+    votes = np.where(np.arange(8)[:, None] % 2 == np.arange(8) % 2, 1, -1) + random.normal(0, 0.8, (8, 8))
+    terms = {group: -sum(votes[pair] for pair in itertools.combinations(group, 2)) for group in GROUPS}
+    best = min(oracles.partitions(set(range(8)), terms), key=lambda groups: sum(map(terms.get, groups)))
+    assert choose_groups(terms) == (sorted(best), True)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_linkage_forms_the_groups_that_scipy_does(seed):
+    labels = [Label(str(number), "1") for number in range(9)]
+    pairs = list(itertools.combinations(range(9), 2))
+    costs = np.random.default_rng(seed).random(len(pairs))
+    clusters = [(label,) for label in range(9)]
+    for one, other, *_ in linkage(costs, "average").astype(int):
+        clusters.append(tuple(sorted(clusters[one] + clusters[other])))
+    assert linkage_groups(labels, dict(zip(pairs, costs, strict=True)), ()) == clusters[9:]
+
+
+@pytest.fixture(scope="module")
+def hard_program(tmp_path_factory):
+    """A folder with three sets of 100 labels and many triples of nearly equal cost, which no solver settles soon."""
+    folder, random = tmp_path_factory.mktemp("hard"), np.random.default_rng(0)
+    labels = [Label(dataset, str(index), f"{dataset}{index}") for dataset in "abc" for index in range(100)]
+    triples = random.integers(100, size=(4000, 3)) + np.array([0, 100, 200])
+    table = CostTable({tuple(triple): random.uniform(0, 0.05) for triple in triples.tolist()})
+    write(folder / "labels.csv", labels_bytes(labels))
+    write(folder / "merge_costs.csv", merge_costs_bytes(table, labels, {}))
+    return folder
+
+
+def test_at_its_time_limit_the_solver_gives_what_it_has_and_says_so(cli, hard_program, tmp_path):
+    outcome = cli("solve", hard_program, "--output", tmp_path, "--time-limit", 0.5)
+    space = read_label_space(locate(tmp_path / "label_space.json"))
+    assert ("stopped at its time limit" in outcome.err, space.exhaustive) == (True, False)
+    assert (len(space.labels), len(space.classes) < 130) == (300, True)
+
+
+def test_the_solver_shows_progress_and_hears_ctrl_c(hard_program, tmp_path):
+    program = "from unidist import cli, console; console.SECONDS_BETWEEN_LINES = 0; cli.main()"
+    command = [sys.executable, "-c", program, "solve", hard_program, "--output", tmp_path, "--time-limit", "3600"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=_hear_ctrl_c) as process:
+        try:
+            assert "Choosing merges" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(120) == 130
+        finally:
+            process.kill()
+    assert not (tmp_path / "label_space.json").exists()
+
+
+def _hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell starts background jobs with it ignored.
 
 
 def test_ties_are_broken_the_same_way_in_any_order():

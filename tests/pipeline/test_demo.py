@@ -294,7 +294,7 @@ def test_the_python_interface_gives_what_the_commands_write(copy):
     assert result.metrics == json.loads((copy / "metrics.json").read_text())
     assert (result.output, "poire" in [own.name for own in result.label_space.classes]) == (str(copy), True)
     assert len(unidist.unify(config, "unify.forbid=[['orchard:pear', 'market:conference']]").classes) == 6
-    assert not (copy / "report.html").exists()  # It showed the other label space.
+    assert "11 labels make 6 classes" in (copy / "report.html").read_text()
     assert unidist.score(copy / "data/orchard/val.json", write(copy / "none.json", []))["AP"] == 0
     with pytest.raises(unidist.InputError, match="protocol: should be one of"):
         unidist.score(config, config, protocol="voc")

@@ -21,6 +21,8 @@ from unidist.storage import Location
 from unidist.storage.local import LocalLocation
 
 RULES_FORMAT = 1
+IMAGE_MODEL = "facebook/dinov2-small"
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 Weighting = Literal["none", "size"]
 
@@ -65,9 +67,9 @@ class UnifyConfig(WrittenRules):
     that a merge loses, `distortion` the change in logits, and `text` the distance between word vectors. `rules` merges
     only what `force` says.
     """
-    image_model: PretrainedModel = "facebook/dinov2-small"
+    image_model: PretrainedModel = IMAGE_MODEL
     """The vision transformer with which `auto` compares boxes: a name on the Hugging Face hub, or a folder."""
-    text_model: PretrainedModel = "sentence-transformers/all-MiniLM-L6-v2"
+    text_model: PretrainedModel = TEXT_MODEL
     """The sentence model with which `auto` compares names: likewise."""
     descriptions: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     """A few words on what each `dataset:name` is, for `auto` to compare besides the name."""

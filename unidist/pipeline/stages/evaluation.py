@@ -44,7 +44,8 @@ def evaluate_models(
         for split_name, scores in by_split.items():
             for dataset, split in data.splits(split_name).items():
                 classes = [(index,) for index in model.space.class_ids(split.labels)]
-                scores[model.name][dataset] = _score(workspace, data, model, _under(last.space, split), classes)
+                truth = with_class_hierarchy(split, last.space)
+                scores[model.name][dataset] = _score(workspace, data, model, truth, classes)
 
     correspondences = find_correspondences(config, data, last.space)
     matching = "vectors" if config.unify.vectors else "names"
@@ -78,7 +79,7 @@ def scored_detections(
     return predict_split(workspace, data, model, split, task)
 
 
-def _under(space: LabelSpace, split: Annotations) -> Annotations:
+def with_class_hierarchy(split: Annotations, space: LabelSpace) -> Annotations:
     """Return the split with the label space's hierarchy, so that a child's boxes count for its parent."""
     class_ids, above = space.class_ids(split.labels), space.ancestors()
     position = {class_id: index for index, class_id in enumerate(class_ids)}

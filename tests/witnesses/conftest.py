@@ -1,0 +1,3 @@
+from tests.labelspace.conftest import farm, pets
+
+__all__ = ["farm", "pets"]

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from tests.witnesses.planted import decide, direction, labels_of
+from unidist.data.labels import Label
+from unidist.labelspace.witnesses.hearing import seat_jury
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, is_meaningful, names_witness
+
+
+def test_names_are_split_into_words():
+    names = ["diningtable", "no_helmet", "TrafficLight", "TVMonitor", "pottedplant", "potted-plant", "carpet", "Éclair"]
+    assert as_phrases(names, {"dining", "table", "car", "pet", "carpet"}) == [
+        *("dining table", "no helmet", "traffic light", "tv monitor"),
+        *("potted plant", "potted plant", "carpet", "éclair"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["class_7", "3", "Class7", "label-12", "B", "/m/01g317", "", "--"])
+def test_a_name_without_meaning_abstains_even_from_its_namesake(name):
+    labels = [Label("a", "1", name), Label("b", "1", name)]
+    jury = seat_jury(labels, None, None)
+    assert (jury.votes[0, 1], decide(labels, jury).merged) == (0, [])
+    assert "has no meaning" in jury.statements(0, 1)[0]
+
+
+@pytest.mark.parametrize("name", ["tv", "RBC", "猫", "speed limit 30", "T-shirt"])
+def test_short_and_foreign_names_have_a_meaning(name):
+    assert is_meaningful(Label("a", "1", name))
+
+
+def test_without_a_model_only_equal_names_merge():
+    labels = labels_of({"a": ["dining table", "sofa", "cat"], "b": ["DiningTable", "couch", "dog"]})
+    assert decide(labels, seat_jury(labels, None, None)).merged == ["a:dining table b:DiningTable"]
+
+
+def test_a_description_speaks_for_a_name_that_cannot():
+    labels = labels_of({"a": ["class_0"], "b": ["dog", "cat"]})
+    embeddings = NameEmbeddings(np.array([1, 2, 0]), np.array([direction(word) for word in ("dog", "cat", "cat")]))
+    assert compare_names(labels, embeddings)[0, 2] == pytest.approx(1)
+    assert decide(labels, seat_jury(labels, None, embeddings)).merged == ["a:class_0 b:cat"]
+
+
+def test_names_lose_their_weight_where_the_images_show_them_to_be_wrong():
+    words = ["cat", "dog", "fox", "owl", "elk"]
+    labels = labels_of({"a": words, "b": words})
+    embeddings = NameEmbeddings(np.arange(10), np.array([direction(word) for word in words * 2]))
+
+    def vote_on_elks(shift):
+        sure = np.zeros((10, 10), bool)
+        for label in range(4):
+            sure[label, 5 + (label + shift) % 4] = True
+        return names_witness(labels, embeddings, sure | sure.T).votes[4, 9]
+
+    assert 0 < vote_on_elks(1) < vote_on_elks(0) / 3
