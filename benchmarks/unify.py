@@ -113,7 +113,7 @@ def similar(_: Path) -> None:
         folder = Path(temporary)
         for dataset in "abc":
             categories = [{"id": index, "name": name} for index, name in enumerate(random.permutation(names))]
-            content = {"categories": categories, "images": [], "annotations": []}
+            content = {"categories": categories, "images": [{"id": 1, "file_name": "1.jpg"}], "annotations": []}
             (folder / f"{dataset}.json").write_text(json.dumps(content))
         vectors = (" ".join([word, *map(str, random.normal(1, 1, 50))]) for word in (*colours, *shapes, "pill"))
         (folder / "vectors.txt").write_text("\n".join(vectors))

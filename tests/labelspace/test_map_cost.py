@@ -182,9 +182,8 @@ def test_a_new_lambda_or_rule_only_solves_again(pets):
     overrides = ("unify.lambda=0.3", "unify.forbid=[['a:dog', 'b:hound']]")
     process = run_unidist("unify", pets.config, *overrides, blocked=("numba", "ray", "torch", "detectron2"))
     assert process.returncode == 0, process.stderr
-    assert {file.parents[1].name for file in modification_times(pets.output / "stages").keys() - before.keys()} == {
-        "solve"
-    }
+    added = modification_times(pets.output / "stages").keys() - before.keys()
+    assert {file.parents[1].name for file in added} == {"solve", "lambdas"}  # The report's chart solves too.
 
 
 def test_a_changed_result_file_is_noticed(pets):

@@ -120,7 +120,10 @@ def test_a_new_label_space_in_a_run_says_what_is_stale(cli, release, command):
         assert "model/ is stale: its 5 classes are not the" in text
         assert "metrics.json is stale" in text
     assert len(json.loads(cli("status", run, "--json").out)["stale"]) == 2
-    assert not (run / "report.html").exists()
+    if command == "unify":
+        assert "model/ is stale" in (run / "report.html").read_text()
+    else:
+        assert not (run / "report.html").exists()
 
     assert "stale" not in cli("run", config).err.replace(str(release), "")
     assert json.loads(cli("status", run, "--json").out)["stale"] == []

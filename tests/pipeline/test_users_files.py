@@ -29,6 +29,8 @@ def assert_refused(outcome, file):
         ("unify", "run.json"),
         ("unify", "lock.json"),
         ("unify", "published.json"),
+        ("unify", "review.csv"),
+        ("unify", "report.html"),
         ("report", "report.html"),
         ("run", "model/weights.safetensors"),
         ("run", "best/config.json"),
@@ -71,7 +73,7 @@ def test_annotations_in_the_output_are_safe(cli, tmp_path):
 
 
 def test_files_that_a_command_would_only_withdraw_or_never_touch_stay(cli, release):
-    mine = {"report.html": b"<html>", "metrics.json": b"{}", "model/notes.txt": b"", "best/config.json": b"{}"}
+    mine = {"metrics.json": b"{}", "model/notes.txt": b"", "best/config.json": b"{}"}
     for name, data in mine.items():
         write(release / "mine" / name, data)
     for overrides in ((), (APART,), (f"label_space={release / 'run'}",)):
@@ -105,7 +107,7 @@ def test_an_edited_result_is_the_users_and_may_be_given_as_the_label_space(cli, 
     assert_refused(cli("unify", config), file)
     assert "Apfel" in cli("unify", config, f"label_space={file}").out
     assert file.read_bytes() == edited
-    assert not (release / "results/report.html").exists()  # It showed the classes from before the edit.
+    assert "Apfel" in (release / "results/report.html").read_text()
 
 
 def test_solve_replaces_only_its_own_label_space(cli, release, tmp_path):

@@ -39,7 +39,9 @@ def test_a_label_space_from_result_files_is_found_finished(release):
     stages, published = modification_times(release / "results/stages"), contents(release / "results")
     space = unidist.unify(release / "results.yaml")
     assert len(space.classes) == 5
-    assert modification_times(release / "results/stages") == stages
+    after = modification_times(release / "results/stages")
+    assert stages.items() <= after.items()
+    assert {file.parents[1].name for file in after.keys() - stages} <= {"crops", "lambdas"}  # for the report
     assert (release / "results/merge_costs.csv").read_bytes() == published["merge_costs.csv"]
 
 

@@ -84,7 +84,8 @@ def test_a_changed_rule_loads_no_model_and_the_export_follows(helmets, cli):
     rules = write(helmets / "rules.yaml", {"parents": {"hats:person": "workers:person"}})
     process = run_unidist("unify", helmets / "config.yaml", f"unify.rules={rules}", blocked=("torch", "transformers"))
     assert (process.returncode, "Warning" in process.stderr) == (0, False), process.stderr
-    assert {file.parents[1].name for file in modification_times(helmets / "out/stages").keys() - before} <= {"solve"}
+    added = modification_times(helmets / "out/stages").keys() - before
+    assert {file.parents[1].name for file in added} == {"solve", "lambdas"}
     assert cli("export", helmets / "config.yaml", f"unify.rules={rules}", "--output", helmets / "export").code == 0
     categories = json.loads((helmets / "export/hats/train.json").read_text())["categories"]
     assert [(own["name"], own["supercategory"]) for own in categories if "supercategory" in own] == [("head", "person")]

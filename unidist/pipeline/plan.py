@@ -139,14 +139,15 @@ def earlier_config(output: Location) -> Config | None:
 
 
 def _keeping_map_cost(config: Config, run: Location) -> Config:
-    """A model whose classes came from the `map` cost keeps them, unless the config names another cost."""
-    if "cost" in config.unify.model_fields_set or not _has_model(run):
+    """Classes that the `map` cost chose for a model, or from result files, stay unless the config names a cost."""
+    has_result_files = any(dataset.predictions for dataset in config.datasets.values())
+    if "cost" in config.unify.model_fields_set or not (has_result_files or _has_model(run)):
         return config
     earlier = earlier_config(run)
     if earlier is None or earlier.unify.cost != "map":
         return config
     if config.label_space is None and config.train.start is None and config.only is None:
-        log.info("%s has a model, and keeps its `map` cost. To hear all witnesses, set unify.cost=auto.", run)
+        log.info("%s was made with the `map` cost, and keeps it. To hear all witnesses, set unify.cost=auto.", run)
     return config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
 
 

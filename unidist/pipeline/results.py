@@ -43,6 +43,8 @@ BEGINNINGS: dict[str, tuple[bytes, tuple[str, ...]]] = {
     LABELS: (rb"dataset,id,name\n", ()),
     MERGE_COSTS: (rb"members,cost,([a-z_]+,)*exhaustive\n", ()),
     RELATIONS: (rb"parent,child,parent_ap_on_child,", ()),
+    REVIEW: (rb"first,second,decision,reason\n", ()),
+    EMBEDDINGS: (rb"PK.{28}format\.npy", ()),
     EXPANSION: (rb"label,class_id,class,cost,own_ap,class_ap\n", ()),
     RESOLVED_CONFIG: (rb"format: 1\nroot: ", ()),
     METRICS: (_JSON % b"partitioned", ()),
