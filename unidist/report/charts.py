@@ -1,4 +1,4 @@
-"""Line charts for charts.html. Positions are in percent of the plot, so that its text keeps its size at any width."""
+"""Charts for charts.html. Positions are in percent of the plot, so that its text keeps its size at any width."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ def lambda_chart(points: Sequence[tuple[float, int]], chosen: float, lambda_limi
     counts = [count for _, count in points]
     if len(set(counts)) < 2:
         return None
-    x, y = _axis(0, points[-1][0]), _axis(min(counts), max(counts), least_step=1)
+    x, y = covering_axis(0, points[-1][0]), covering_axis(min(counts), max(counts), least_step=1)
     return Chart("classes", "lambda", x, y, {"": points}, (chosen, dict(points)[chosen]), lambda_limit)
 
 
@@ -51,11 +51,12 @@ def loss_charts(columns: Mapping[str, Floats]) -> list[Chart]:
     charts = []
     for title, lines in panels.items():
         highest = max(loss for points in lines.values() for _, loss in points)
-        charts.append(Chart(title, "step", _axis(0, len(columns["step"]), least_step=1), _axis(0, highest), lines))
+        steps = covering_axis(0, len(columns["step"]), least_step=1)
+        charts.append(Chart(title, "step", steps, covering_axis(0, highest), lines))
     return charts
 
 
-def _axis(low: float, high: float, least_step: float = 0) -> Axis:
+def covering_axis(low: float, high: float, least_step: float = 0) -> Axis:
     """Return an axis that covers the range, with ticks at round numbers."""
     rough = max((high - low) / _MOST_INTERVALS, least_step) or 1
     decade = 10.0 ** math.floor(math.log10(rough))

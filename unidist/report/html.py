@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from unidist.console import printable
-from unidist.report.words import figure, percent
+from unidist.report.words import figure, percent, plural
 from unidist.version import __version__
 
 
@@ -23,7 +23,7 @@ def render(template: str, package: str = "unidist.report", scripts: Sequence[str
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    pages.filters |= {"embedded": _embedded, "figure": figure, "percent": percent}
+    pages.filters |= {"embedded": _embedded, "figure": figure, "percent": percent, "plural": plural}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     folder = resources.files(__package__) / "templates"
     script = "\n".join((folder / name).read_text("utf-8") for name in ("page.js", *scripts))

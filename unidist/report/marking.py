@@ -1,12 +1,14 @@
 """What the page's scripts need to compare any two labels, and to turn marks into a rules file."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from unidist.data.labels import Label, find_label
+from unidist.data.table import Floats
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.settings import RULES_FORMAT, WrittenRules
@@ -15,6 +17,7 @@ from unidist.report.label_rows import LabelRow
 from unidist.state.stage import fingerprint
 
 _NEAREST = 5
+_TIE_BREAK = 1e-6
 _MOST_PAIRS = 10_000  # With more, the page holds the reasons only for labels that are near or merged.
 
 Rule = dict[str, Any]  # its `kind` is a key of the rules file, and its `labels` are positions
@@ -56,12 +59,24 @@ def _nearest(review: Review) -> list[list[int]]:
     datasets = np.unique([label.dataset for label in review.findings.labels], return_inverse=True)[1]
     class_of = np.array(review.class_of)
     is_candidate = (datasets[:, None] != datasets) & (class_of[:, None] != class_of)
-    ranked = np.argsort(-np.where(is_candidate, review.closeness, -np.inf), axis=1, kind="stable")[:, :_NEAREST]
+    # Where nothing was measured, as under the `rules` cost, all labels would be equally near.
+    closeness = review.closeness + _TIE_BREAK * _shared_spelling([label.name for label in review.findings.labels])
+    ranked = np.argsort(-np.where(is_candidate, closeness, -np.inf), axis=1, kind="stable")[:, :_NEAREST]
     return [
         [other for other in review.groups[class_of[label]] if other != label]
         + [other for other in others if is_candidate[label, other]]
         for label, others in enumerate(ranked.tolist())
     ]
+
+
+def _shared_spelling(names: Sequence[str]) -> Floats:
+    """Return (names, names): the cosine between two names' sets of adjacent letters."""
+    columns: dict[tuple[str, str], int] = {}
+    spelt = [[columns.setdefault(pair, len(columns)) for pair in pairwise(f" {name.casefold()} ")] for name in names]
+    vectors = np.zeros((len(names), len(columns)))
+    for vector, own in zip(vectors, spelt, strict=True):
+        vector[own] = len(set(own)) ** -0.5
+    return vectors @ vectors.T
 
 
 def _rules(written: WrittenRules, labels: Sequence[Label]) -> Iterator[Rule]:

@@ -9,27 +9,28 @@ from unidist.labelspace.review.cases import Review
 from unidist.labelspace.review.unsure import UnsurePair
 from unidist.report.contents import Contents
 from unidist.report.label_rows import NOTABLE_DROP, LabelRow
+from unidist.report.words import plural
 
 _WEAK_AP50 = 0.5
 
 
 class Verdict(NamedTuple):
-    tone: Literal["fine", "unsure", "bad"]
+    tone: Literal["plain", "fine", "unsure", "bad"]
     text: str
 
 
 def verdict(review: Review | None, unsure: Sequence[UnsurePair]) -> Verdict:
     if review is None:
-        return Verdict("fine", "This label space was given or added to, so this page does not judge it.")
+        return Verdict("plain", "This label space was given or added to, so this page does not judge it.")
     findings = review.findings
     if 2 * len(findings.weak_heads) >= len(findings.labels):
         return Verdict("bad", "Do not rely on this label space: the detector behind it has learnt too little.")
     if findings.config.cost == "rules":
-        return Verdict("fine", "Your rules alone made this label space.")
+        return Verdict("plain", "Your rules alone made this label space.")
     if findings.jury is not None and all(witness.name == "names" for witness in findings.jury.witnesses):
         return Verdict("unsure", "Only the labels' names made this label space, and names can lie. Check every merge.")
     if unsure:
-        pairs = "1 pair" if len(unsure) == 1 else f"{len(unsure)} pairs"
+        pairs = f"{len(unsure)} {plural('pair', len(unsure))}"
         return Verdict("unsure", f"Look at {pairs} of labels before you use this label space.")
     if findings.weak_heads:
         return Verdict("unsure", "Merges may be missing, since some heads have learnt too little.")

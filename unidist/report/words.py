@@ -10,6 +10,10 @@ def figure(value: float | None, digits: int = 3) -> str:
     return f"{round(value, digits):z.{digits}f}"
 
 
+def plural(noun: str, count: int, ending: str = "s") -> str:
+    return noun if count == 1 else noun + ending
+
+
 def percent(share: float | None) -> str:
     """Write a share between 0 and 1 as a percentage, without the percent sign."""
     return figure(None if share is None else 100 * share, 1)

@@ -13,13 +13,16 @@ class Marks {
 
   constructor(onChange) {
     this.onChange = onChange;
-    addEventListener("storage", () => onChange(this.#read()));
+    // A page of a later run forgets the marks that its rules file holds. Saving from this one would then lose them.
+    addEventListener("storage", ({ key }) => (key === `${this.#key} file` ? location.reload() : onChange(this.#read())));
+    this.#store(`${this.#key} file`, state.fileRules);
     this.#read();
     this.#forgetSavedChanges();
   }
 
   get all() {
-    return new Map([...this.#saved, ...Object.entries(this.#changes)].filter(([, mark]) => mark));
+    const unchanged = [...this.#saved].filter(([id]) => !(id in this.#changes));
+    return new Map([...unchanged, ...Object.entries(this.#changes).filter(([, mark]) => mark)]);
   }
 
   get unsaved() {
@@ -74,8 +77,12 @@ class Marks {
     };
     write(changes);
     write(this.#without(this.#contradicted(this.all)));
+    this.#store(this.#key, this.#changes);
+  }
+
+  #store(key, value) {
     try {
-      localStorage.setItem(this.#key, JSON.stringify(this.#changes));
+      localStorage.setItem(key, JSON.stringify(value));
     } catch {} // Without storage, marks last as long as the page.
   }
 

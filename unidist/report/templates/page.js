@@ -62,6 +62,13 @@ document.addEventListener("click", ({ target }) => {
   filterLists();
 });
 
+// Only a table that is too wide scrolls in a box of its own. The others keep their headers under the bar.
+for (const box of document.querySelectorAll(".scroll")) {
+  const table = box.firstElementChild;
+  const fitting = new ResizeObserver(() => box.classList.toggle("fits", table.offsetWidth <= box.offsetWidth));
+  for (const part of [table, document.body]) fitting.observe(part);
+}
+
 const bar = document.querySelector("nav");
 new ResizeObserver(() => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`)).observe(bar);
 filterLists();

@@ -37,13 +37,15 @@ function choose(card, value) {
 
 function completePairCard(card) {
   const [first, second] = [...card.querySelectorAll("figure")].map((figure) => Number(figure.dataset.label));
-  const shortly = (label) => (state.labels[first].name === state.labels[second].name ? reference(label) : state.labels[label].name);
+  const areNamesakes = folded(state.labels[first].name) === folded(state.labels[second].name);
+  const shortly = (label) => (areNamesakes ? reference(label) : state.labels[label].name);
   let outcome = classOf(first) === classOf(second) ? "merged" : "apart";
   const choices = [["together", "Same class"], ["apart", "Different things"]];
   for (const [child, parent] of [[second, first], [first, second]]) {
     choices.push([parent, `${shortly(parent)} includes ${shortly(child)}`]);
     if (isKindOf(child, parent)) outcome = choices.at(-1)[1];
   }
+  card.querySelector("h3").textContent = `${shortly(first)} and ${shortly(second)}`;
   card.querySelector(".outcome").textContent = `now: ${outcome}`;
   card.querySelector(".choices").append(...choices.map(([value, text]) => element("button", { value }, text)));
 }
@@ -55,13 +57,12 @@ function pairCard(first, second) {
   const reasons = state.reasons[pair] ?? [
     state.labels[first].dataset === state.labels[second].dataset
       ? "A class holds at most one label of each data set."
-      : "Neither is among the other's nearest labels. `unidist explain` gives the reasons.",
+      : "Neither is among the other's nearest labels. The command “unidist explain” gives the reasons.",
   ];
-  const title = element("h3", {}, `${state.labels[first].name} and ${state.labels[second].name}`);
   const card = element(
     "article",
     { className: "card pair" },
-    element("header", {}, title, element("span", { className: "outcome" })),
+    element("header", {}, element("h3"), element("span", { className: "outcome" })),
     element("div", { className: "members" }, ...figures),
     element("ul", { className: "reasons" }, ...reasons.map((reason) => element("li", {}, reason))),
     element("div", { className: "choices" }),
@@ -71,11 +72,14 @@ function pairCard(first, second) {
   return card;
 }
 
+// A text field cannot hold a line break.
+const typed = (label) => reference(label).replace(/[\r\n]/g, " ");
+
 // Return the label that a person means by a text: the one of that name, or else the first that contains it.
 function labelCalled(text) {
   const wanted = folded(text.trim());
   const tests = [
-    (label) => label.reference === text,
+    (_, label) => typed(label) === text,
     (label) => folded(label.name) === wanted,
     (label) => folded(label.reference).includes(wanted),
   ];
@@ -103,7 +107,7 @@ function markEntry([id, mark]) {
   const link = element("a", { href: card ? `#${card.id}` : "#compare" }, "Show");
   if (!card) link.dataset.pick = mark.rules[0].labels.slice(0, 2).join(" ");
   const remove = element("button", { onclick: () => marks.remove(id) }, "Remove");
-  const source = element("span", { className: "facts" }, mark.choice ? "not saved" : `in ${state.fileName}`);
+  const source = element("span", { className: "facts" }, mark.choice ? "new" : `in ${state.fileName}`);
   return element("li", {}, element("span", {}, markInWords(mark)), source, link, remove);
 }
 
@@ -129,12 +133,13 @@ document.addEventListener("click", ({ target }) => {
   if (target.matches("button")) document.querySelector(".notice")?.remove();
   if (target.matches("[data-mark] button")) choose(target.closest("[data-mark]"), target.value);
   if (target.dataset.pick) {
-    const [first, second = ""] = target.dataset.pick.split(" ").map(reference);
+    const [first, second = ""] = target.dataset.pick.split(" ").map(typed);
     byId("first").value = first;
     byId("second").value = second;
     requestAnimationFrame(compare); // The clicked link may be among the cards that this replaces.
   }
 });
+byId("references").append(...state.labels.map((_, label) => element("option", { value: typed(label) })));
 for (const id of ["first", "second"]) byId(id).addEventListener("input", compare);
 byId("undo").addEventListener("click", () => marks.undo());
 byId("clear").addEventListener("click", () => marks.clear());
