@@ -1,193 +1,190 @@
-"""report.html in a real browser."""
+"""What report.html says about a label space and a model, in a real browser."""
 
 import csv
 import json
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
-from tests.support import class_members, coco, write
+from tests.report.looking import card, is_on_screen, titles
+from tests.report.planted import HOSTILE, colour, write_sets
+from tests.support import write
 from unidist.data.labels import Label
 from unidist.labelspace.space import partitioned_space
 from unidist.parsing.csv_files import read_csv
 from unidist.report import crops
-from unidist.report.contents import Contents
+from unidist.report.contents import Contents, Sample
 from unidist.report.drawing import jpeg_bytes
 from unidist.report.run_page import run_page
 from unidist.storage import locate
 
 pytestmark = pytest.mark.slow
 
-HOSTILE = [
-    '</script><img src=x onerror="document.title=1">',
-    "=HYPERLINK(1)",
-    "[red]$x$ {{7*7}} \x1b[2J ../é\u2028\U0001f34e",
-]
-
-
-def write_sets(folder, sets):
-    """`sets` gives each label its kinds of thing. A kind is a colour, and a label's head finds exactly its kinds.
-
-    Every set has the same images: twelve of each kind, but three of the kind 0.
-    """
-    count = 1 + max(kind for labels in sets.values() for kinds in labels.values() for kind in kinds)
-    things = [(1 + 12 * (kind // 25) + copy, kind) for kind in range(count) for copy in range(12 if kind else 3)]
-    images = things[-1][0]
-
-    def box(kind):
-        return [2 + kind % 5 * 20, 2 + kind % 25 // 5 * 20, 16, 16]
-
-    for image in range(1, images + 1):
-        canvas = Image.new("RGB", (100, 100), "grey")
-        for kind in (kind for home, kind in things if home == image):
-            canvas.paste(colour(kind), (*box(kind)[:2], *(side + 16 for side in box(kind)[:2])))
-        canvas.save(folder / f"{image}.png")
-    for name, labels in sets.items():
-        label_of = {kind: label for label, kinds in enumerate(labels.values(), start=1) for kind in kinds}
-        boxes = [(image, label_of[kind], box(kind)) for image, kind in things if kind in label_of]
-        write(folder / f"{name}.json", coco(list(labels), boxes, images))
-        found = [{"image_id": image, "category_id": label, "bbox": xywh, "score": 0.9} for image, label, xywh in boxes]
-        write(folder / f"{name}_head.json", found)
-    heads = {name: f"{name}_head.json" for name in sets}
-    datasets = {name: {"val": {"annotations": f"{name}.json"}, "predictions": heads} for name in sets}
-    return write(folder / "c.yaml", {"output": "run", "datasets": datasets, "unify": {"actors": 0}})
-
-
-def colour(kind):
-    return tuple(np.random.default_rng(kind).integers(256, size=3).tolist())
+CAT = Label("a", "1", "cat")
+JPEG = jpeg_bytes(Image.new("RGB", (8, 2)))
 
 
 @pytest.fixture
-def small(cli, tmp_path):
-    sets = {
-        "a": {"rare": [0], HOSTILE[0]: [1], "nut": [2], "animal": [4, 5, 6]},
-        "b": {"scarce": [0], HOSTILE[1]: [1], "nut": [3], "cat": [4]},
-        "c": {HOSTILE[2]: [1]},
-    }
-    config = write_sets(tmp_path, sets)
-    outcome = cli("report", config)
-    assert (outcome.code, f"Open {tmp_path}/run/report.html" in outcome.out) == (0, True), outcome.err
-    return config, outcome
+def page_of(open_page, tmp_path):
+    """Opens the report of a label space that was not learned."""
+    return lambda **parts: open_page(
+        write(tmp_path / "report.html", run_page(Contents("run", partitioned_space([CAT]), **parts)))
+    )
 
 
-def titles(page, where):
-    return page.locator(f"#{where} .card:visible h3").all_text_contents()
+def cells(rows):
+    return rows.evaluate_all("(rows) => rows.map((row) => [...row.cells].map((cell) => cell.innerText))")
 
 
-def test_doubts_come_first_then_near_misses_and_parents(small, open_page, tmp_path):
-    page = open_page(tmp_path / "run/report.html")
-    assert page.locator("h1").inner_text() == "9 labels make 6 classes"
-    assert page.locator("h2").all_inner_texts()[:4] == [
-        *("Doubtful merges", "Near misses", "Likely parents and children", "Other merges"),
-    ]
-    assert [titles(page, section) for section in ("doubtful", "near-misses", "relations")] == [
-        *(["rare"], ["nut and nut"], ["animal over cat"]),
-    ]
-    assert page.locator("#doubtful figure").first.locator("dt").all_inner_texts() == ["own AP", "cross AP", "merged AP"]
-    assert "The detector of a:animal finds 100% of the boxes of b:cat" in page.locator("#relations").inner_text()
-    assert "a:rare has only 3 validation boxes" in page.locator("#doubtful").inner_text()
-    assert page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True]
+def test_the_summary_gives_a_verdict_and_leads_to_each_part(page):
+    assert page.locator("h1").inner_text() == "13 labels make 9 classes"
+    assert page.locator(".verdict").inner_text().startswith("Look at 2 pairs of labels before you use")
+    for link, heading in {
+        "Start the review": "To review",
+        "2 merged classes": "Merged classes",
+        "0 parents": "Map",
+        "on the data": "Data",
+    }.items():
+        page.locator("#summary").get_by_role("link", name=link).click()
+        assert is_on_screen(page.get_by_role("heading", name=heading, exact=True)), link
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_learnt", "verdict"),
+    [
+        ([], True, "No pair of labels is in doubt."),
+        ([], False, "Do not rely on this label space"),
+        (["unify.cost=rules"], True, "Your rules alone made this label space."),
+    ],
+)
+def test_the_verdict_follows_the_evidence(unify, open_page, tmp_path, settings, has_learnt, verdict):
+    write_sets(tmp_path, {"a": {"x": [1]}, "b": {"y": [1]}})
+    for file in () if has_learnt else tmp_path.glob("*_head.json"):
+        write(file, [found | {"bbox": [70, 70, 9, 9]} for found in json.loads(file.read_text())])
+    assert open_page(unify(*settings)).locator(".verdict").inner_text().startswith(verdict)
+
+
+def test_the_pairs_to_review_are_those_of_review_csv_with_their_crops_and_reasons(page, tmp_path):
+    assert titles(page, "review") == ["rare and scarce", "a:nut and b:nut"]
+    with (tmp_path / "run/review.csv").open() as table:
+        rows = [(f"now: {row['decision']}", row["reason"]) for row in csv.DictReader(table)]
+    shown = (page.locator(f"#review .{part}").all_inner_texts() for part in ("outcome", "reasons"))
+    assert list(zip(*shown, strict=True)) == rows
+    assert "a:rare has only 3 validation boxes" in rows[0][1]
 
     for member, kind in enumerate((2, 3)):  # Each strip shows its label's things.
-        page.locator("#near-misses .crops").nth(member).screenshot(path=tmp_path / "strip.png")
+        card(page, "review", "a:nut and b:nut").locator(".crops").nth(member).screenshot(path=tmp_path / "strip.png")
         middle = Image.open(tmp_path / "strip.png").convert("RGB").getpixel((crops.SIDE // 2,) * 2)
         assert middle == pytest.approx(colour(kind), abs=12)
 
 
-def test_marks_give_rules_that_do_what_was_marked(cli, small, open_page, tmp_path):
-    config, page = small[0], open_page(tmp_path / "run/report.html")
-    assert page.locator("#rules").is_hidden()
-    page.locator("#doubtful").get_by_text("Wrong").click()
-    page.locator("#near-misses").get_by_text("Merge", exact=True).click()
-    page.locator("#merges").get_by_text("Wrong").click()
-    page.locator("#merges select").select_option(index=3)
-    page.reload()
-
-    def paste():
-        lines = yaml.safe_load(page.locator("#rule-lines").input_value())
-        assert cli("report", write(config, yaml.safe_load(config.read_text()) | lines)).code == 0
-        return {members for members in class_members(tmp_path / "run/label_space.json") if len(members) > 1}
-
-    pair = frozenset({f"a:{HOSTILE[0]}", f"b:{HOSTILE[1]}"})
-    assert paste() == {frozenset({"a:nut", "b:nut"}), pair}
-
-    page = open_page(tmp_path / "run/report.html")  # A change of mind undoes that one rule, and keeps the others.
-    page.get_by_text("Clear the marks").click()
-    page.locator("#merges .card", has_text="nut").get_by_text("Wrong").click()
-    assert paste() == {pair}
+def test_the_map_cost_shows_its_aps_and_suggests_parents(page):
+    assert titles(page, "merges") == ["rare", "apple"]  # The doubtful one comes first.
+    assert page.locator("#merges figure").first.locator("dt").all_inner_texts() == ["own AP", "cross AP", "merged AP"]
+    assert titles(page, "relations") == ["animal and cat", "animal and dog"]
+    assert "The detector of a:animal finds 100% of the boxes of b:cat" in page.locator("#relations").inner_text()
 
 
-def test_names_stay_text_in_the_page_the_terminal_and_spreadsheets(cli, small, open_page, tmp_path):
+def test_each_witness_is_heard_and_an_absent_one_is_named(farm, no_pretrained_models, unify, open_page):
+    page = open_page(unify("unify.cost=auto"))
+    assert "So the labels' crops are not compared." in page.locator(".cautions").inner_text()
+    page.fill("#first", "a:nut")
+    reasons = card(page, "compared", "a:nut and b:nut").locator(".reasons li").all_inner_texts()
+    assert {"heads", "names"} <= {reason.split()[1] for reason in reasons}, reasons
+
+
+def test_the_map_leads_from_data_sets_to_classes_to_parents(farm, unify, open_page):
+    page = open_page(unify("unify.parents={'c:dog': 'a:animal', 'a:rare': 'c:dog'}"))
+    assert cells(page.locator(".map tr")) == [
+        ["class", "a", "b", "c", "d", "a kind of"],
+        ["apple", "apple", "gala", "windfall", "pippin", ""],
+        ["animal", "animal", "", "", "", ""],
+        ["↳ dog", "", "", "dog", "", "animal"],
+        ["↳ rare", "rare", "scarce", "", "", "dog"],
+    ]
+    assert page.locator(".map .doubtful th").all_inner_texts() == ["↳ rare"]
+    alone = [own.split("\n") for own in page.locator("#map .only").all_inner_texts()]
+    assert alone == [["Only in a", "nut", "aeroplane"], ["Only in b", "nut", "cat", "airplane"]]
+    page.locator(".map th").get_by_role("link", name="dog").click()  # Its card is not among the first few.
+    assert is_on_screen(card(page, "alone", "dog").get_by_text("a kind of animal. includes rare."))
+
+
+def test_names_stay_text_in_the_page_the_terminal_and_spreadsheets(cli, open_page, tmp_path):
+    outcome = cli("report", write_sets(tmp_path, {name: {HOSTILE[index]: [1]} for index, name in enumerate("abcd")}))
+    assert (outcome.code, f"Open {tmp_path}/run/report.html" in outcome.out) == (0, True), outcome.err
     page = open_page(tmp_path / "run/report.html")
-    shown = [name.replace("\x1b", "\\x1b") for name in HOSTILE]
+    shown = [name.replace("\x1b", "\\x1b").replace("\x85", "\\x85") for name in HOSTILE]
     assert page.locator("#merges figcaption b").all_text_contents() == shown
-    assert page.title() == "run · unidist"
-    assert ("\x1b" in small[1].out + small[1].err, "[red]$x$" in small[1].out) == (False, True)
+    assert page.locator(".map td a").all_text_contents() == shown
+    page.fill("#search", HOSTILE[0])
+    assert page.locator("#hits").inner_text() == f"2 matches for “{HOSTILE[0]}”"
+    assert (page.title(), page.locator("img").count()) == ("run · unidist", 0)
+    assert ("\x1b" in outcome.out + outcome.err, "[red]$x$" in outcome.out) == (False, True)
 
     with (tmp_path / "run/labels.csv").open() as table:
         assert not [row for row in csv.reader(table) for cell in row if cell.startswith("=")]
     assert {row["name"] for _, row in read_csv(locate(tmp_path / "run/labels.csv"), ["id", "name"])} >= set(HOSTILE)
 
 
-def test_a_thousand_classes_are_searched_and_fit_a_phone(cli, open_page, tmp_path):
-    sets = {
-        "a": {f"thing {kind}": [kind] for kind in range(1000)},
-        "b": {f"Dingé {kind}": [kind] for kind in range(600)},
-    }
-    assert cli("report", write_sets(tmp_path, sets), "unify.bootstrap=0").code == 0
-    assert (tmp_path / "run/report.html").stat().st_size < 10e6
-    page = open_page(tmp_path / "run/report.html")
-
-    assert len(titles(page, "merges")) == 12
-    page.fill("#search", "dinge 599")
-    assert (titles(page, "merges"), titles(page, "alone")) == (["thing 599"], [])
-    page.fill("#search", "")
-    page.get_by_text("Show all 599").click()
-    assert len(titles(page, "merges")) == 599
-    page.set_viewport_size({"width": 380, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-
-
-def test_the_demos_report_has_the_runs_figures(demo_run, open_page):
-    page, scores = open_page(demo_run[0] / "report.html"), json.loads((demo_run[0] / "metrics.json").read_text())
-    assert (len(titles(page, "merges")), titles(page, "alone"), titles(page, "near-misses")[-1]) == (
-        4,
-        ["nut"],
-        "nut and nut",
-    )
+def test_a_trained_runs_report_has_its_figures(cli, release, open_page):
+    assert cli("report", release / "run.yaml").code == 0
+    page, scores = open_page(release / "run/report.html"), json.loads((release / "run/metrics.json").read_text())
+    assert (len(titles(page, "merges")), titles(page, "alone")) == (4, ["nut"])
     pear = [scores[model]["orchard"]["classes"]["pear"] for model in ("partitioned", "merged", "unified")]
-    cells = page.locator("#by-class tr", has_text="orchard:pear").locator("td").all_inner_texts()
-    assert [float(cell) for cell in cells[3:]] == pytest.approx(
+    (row,) = cells(page.locator("#by-class tr", has_text="orchard:pear"))
+    assert [float(cell) for cell in row[3:]] == pytest.approx(
         [score[key] for score in pear for key in ("AP", "AP50")], abs=6e-4
     )
-    assert [page.locator(f"#{section} img").count() for section in ("lambda", "training", "samples")] == [1, 2, 9]
+    assert [page.locator(part).count() for part in ("#training .chart", "#samples img", "#samples .doubt")] == [6, 9, 0]
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
 
 
-def test_odd_data_neither_breaks_the_report_nor_passes_for_sound(cli, open_page, tmp_path):
-    config = write_sets(tmp_path, {"a": {"x": [1], "wide": [3]}, "b": {"y": [2]}})
+def test_the_lambda_chart_is_drawn_or_its_absence_is_explained(farm, unify, open_page, tmp_path):
+    flat = open_page(unify()).locator("#lambda")
+    assert (flat.locator(".chart").count(), "every lambda that was tried gives 9" in flat.inner_text()) == (0, True)
+
+    write_sets(tmp_path, {"a": {"x": [1, 2, 3, 4]}, "b": {"y": [1, 2, 3, 5]}})  # Their merge has a cost.
+    page = open_page(unify("unify.tau=0.8", "unify.lambda=0.01"))
+    assert page.locator("h1").inner_text() == "2 labels make 2 classes"
+    dot, tick = page.locator("#lambda .dot").bounding_box(), page.locator("#lambda .y", has_text="2").bounding_box()
+    assert dot["y"] + dot["height"] / 2 == pytest.approx(tick["y"] + tick["height"] / 2, abs=2)
+
+
+def test_empty_loss_charts_and_pictures_without_detections_are_explained(page_of):
+    steps = np.arange(1.0, 41)
+    losses = {"partitioned": {"step": steps, "class": 1 / steps, "box": 0 * steps}, "unified": {"step": steps[:0]}}
+    page = page_of(losses=losses, samples=[Sample("a", JPEG, None), Sample("b", JPEG, 0.31), Sample("c", JPEG, 0.9)])
+    assert page.locator("#training .legend").all_inner_texts() == ["class"]
+    assert "It was not trained for any step" in page.locator("#training .grid").last.inner_text()
+    assert [" ".join(own.split()) for own in page.locator("#samples figcaption").all_inner_texts()] == [
+        *("a The model finds nothing here.", "b No box is drawn: the best scores 0.31.", "c"),
+    ]
+
+
+def test_a_label_space_that_was_not_learned_is_neither_judged_nor_marked(page_of):
+    page = page_of()
+    assert page.locator("h1").inner_text() == "1 label makes 1 class"
+    assert "does not judge it" in page.locator(".verdict").inner_text()
+    assert (page.locator("button:visible").count(), titles(page, "alone")) == (0, ["cat"])
+
+
+def test_odd_data_neither_breaks_the_report_nor_passes_for_sound(unify, open_page, tmp_path):
+    write_sets(tmp_path, {"a": {"x": [1], "wide": [3]}, "b": {"y": [2]}})
     content = json.loads((tmp_path / "a.json").read_text())
     content["annotations"][-1]["bbox"] = [3e9, 0, 1e5, 5]
     for image in content["images"]:
         image["file_name"] = f"old\\{image['file_name']}".upper()
     write(tmp_path / "a.json", content)
-    more = [f"datasets.a.val.images={tmp_path}", "unify.force=[['a:x', 'b:y']]"]
-    outcome = cli("report", config, *more)
-    assert outcome.code == 0, outcome.err
-    page = open_page(tmp_path / "run/report.html")
+    page = open_page(unify(f"datasets.a.val.images={tmp_path}", "unify.force=[['a:x', 'b:y']]"))
     assert page.locator(".cautions li").all_inner_texts() == ["unify.force alone speaks for merging a:x, b:y."]
     assert (page.locator(".crops").count(), page.locator("#merges dd").all_inner_texts()[:2]) == (3, ["1.00", "0.00"])
 
 
 @pytest.mark.parametrize("has_crops", [False, True], ids=["with another caution", "alone"])
-def test_what_is_stale_comes_first_and_stands_out(open_page, tmp_path, has_crops):
-    label = Label("a", "1", "cat")
+def test_what_is_stale_comes_first_and_stands_out(page_of, has_crops):
     stale = ["model/ was made for <another> label space.", "metrics.json is of that model."]
-    strips = {label: jpeg_bytes(Image.new("RGB", (8, 2)))} if has_crops else {}
-    contents = Contents("run", partitioned_space([label]), crops=strips, stale=stale)
-    cautions = open_page(write(tmp_path / "report.html", run_page(contents))).locator(".cautions li")
+    cautions = page_of(crops={CAT: JPEG} if has_crops else {}, stale=stale).locator(".cautions li")
     assert cautions.all_inner_texts()[:2] == stale
     weights = cautions.evaluate_all("(items) => items.map((item) => getComputedStyle(item).fontWeight)")
     assert weights == (["700", "700"] if has_crops else ["700", "700", "400"])
