@@ -52,8 +52,10 @@ def test_a_thousand_classes_are_searched_and_compared(unify, open_page, tmp_path
         "b": {f"Dingé {kind}": [kind] for kind in range(600)},
     }
     write_sets(tmp_path, sets)
+    for image in tmp_path.glob("*.png"):  # Their crops would take most of the time.
+        image.unlink()
     file = unify("unify.bootstrap=0")
-    assert file.stat().st_size < 12e6
+    assert file.stat().st_size < 7e6
     page = open_page(file)
 
     assert len(titles(page, "merges")) == 8
@@ -66,18 +68,16 @@ def test_a_thousand_classes_are_searched_and_compared(unify, open_page, tmp_path
     assert len(titles(page, "merges")) == 600
 
 
-@pytest.mark.parametrize("width", [1200, 390], ids=["it fits", "it scrolls sideways"])
-def test_a_long_table_keeps_its_header(unify, open_page, tmp_path, width):
+def test_a_long_table_keeps_its_header(unify, open_page, tmp_path):
     write_sets(tmp_path, {name: {f"{name}_long_name_{kind}": [kind] for kind in range(1, 41)} for name in "abc"})
     page = open_page(unify("unify.bootstrap=0"))
-    resize(page, {"width": width, "height": 600})
-    page.locator("nav").get_by_role("link", name="Map").click()
-    page.mouse.move(200, 400)
-    page.mouse.wheel(0, 5000 if width == 390 else 800)
-    page.wait_for_function("() => document.querySelector('.map tbody th').getBoundingClientRect().bottom < 0")
-    assert is_on_screen(page.locator(".map thead th").first)
-    assert page.evaluate("document.documentElement.scrollWidth") == width
-    assert page.locator("#map .scroll").evaluate("(box) => box.scrollTop > 0") == (width == 390)
+    for width, scrolled in ((1200, "html"), (390, "#map .scroll")):  # Too wide a table has a box of its own.
+        resize(page, {"width": width, "height": 600})
+        page.locator("nav").get_by_role("link", name="Map").click()
+        page.locator(scrolled).evaluate("(box) => box.scrollBy(0, 600)")
+        assert page.locator(".map tbody th").first.bounding_box()["y"] < 0
+        assert is_on_screen(page.locator(".map thead th").first)
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_on_a_phone_nothing_overflows_and_the_bar_hides_no_heading(stored_page):

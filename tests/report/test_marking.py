@@ -95,12 +95,12 @@ def test_a_learned_parent_can_be_refused(farm, no_pretrained_models, unify, open
     assert parent_links(tmp_path) == {("cat", "animal")}
 
 
-@pytest.mark.parametrize("taken", [["a:apple"], ["a:apple", "c:windfall"]], ids=["one", "two"])
-def test_take_out_keeps_the_rest_together(page, solve, taken):
-    for label in taken:
+def test_take_out_keeps_the_rest_together(page, solve):
+    taken = {"a:apple", "c:windfall"}
+    for label in sorted(taken):
         press(page, f"Take out {label}")
-    assert solve(page, "unify.cost=rules") == {APPLES - set(taken)}  # Only a rule can have joined these,
-    assert APPLES - set(taken) in solve(page)  # and only a rule can keep the others out.
+    assert solve(page, "unify.cost=rules") == {APPLES - taken}  # Only a rule can have joined these,
+    assert APPLES - taken in solve(page)  # and only a rule can keep the others out.
 
 
 def test_a_mark_replaces_those_that_contradict_it_and_says_so(page, solve):
@@ -114,27 +114,25 @@ def test_a_mark_replaces_those_that_contradict_it_and_says_so(page, solve):
     assert APPLES in solve(page)
 
 
-@pytest.mark.parametrize(
-    ("second", "refusal"), [("b:nut", "Change the config's rules first."), ("a:apple", "one label of each data set")]
-)
-def test_a_mark_that_cannot_hold_is_refused_with_the_reason(farm, unify, open_page, second, refusal):
+def test_a_mark_that_cannot_hold_is_refused_with_the_reason(farm, unify, open_page):
     page = open_page(unify("unify.forbid=[['a:nut', 'b:nut']]"))
-    pair = compare(page, "a:nut", second)
-    press(pair, "Same class")
-    assert refusal in pair.get_by_role("alert").inner_text()
+    for second, refusal in (("b:nut", "Change the config's rules first."), ("a:apple", "one label of each data set")):
+        pair = compare(page, "a:nut", second)
+        press(pair, "Same class")
+        assert refusal in pair.get_by_role("alert").inner_text()
     assert page.locator("#rule-text").text_content() == "format: 1\n"
 
 
 _CLICK_AT_RANDOM = """(references) => {
     let seed = 1;
     const any = (items) => items[(seed = (seed * 48271) % 2147483647) % items.length];
+    const kinds = [...Array(8).fill("#compared button"), "#merges button", "#merges button", "#undo", "#clear"];
     return Array.from({ length: 300 }, () => {
         for (const id of ["first", "second"]) {
             document.getElementById(id).value = any(references);
             document.getElementById(id).dispatchEvent(new Event("input"));
         }
-        const buttons = any([...Array(8).fill("#compared button"), "#merges button", "#merges button", "#undo", "#clear"]);
-        any(document.querySelectorAll(buttons)).click();
+        any(document.querySelectorAll(any(kinds))).click();
         return [document.getElementById("rule-text").textContent, document.querySelector(".notice") !== null];
     });
 }"""

@@ -72,6 +72,7 @@ def test_the_pairs_to_review_are_those_of_review_csv_with_their_crops_and_reason
     shown = (page.locator(f"#review .{part}").all_inner_texts() for part in ("outcome", "reasons"))
     assert list(zip(*shown, strict=True)) == rows
     assert "a:rare has only 3 validation boxes" in rows[0][1]
+    assert (tmp_path / "run/report.html").read_text().count("data:image/jpeg") == 13  # once, however often shown
 
     for member, kind in enumerate((2, 3)):  # Each strip shows its label's things.
         card(page, "review", "a:nut and b:nut").locator(".crops").nth(member).screenshot(path=tmp_path / "strip.png")
