@@ -1,6 +1,7 @@
 """Rules, reasons and relations."""
 
 import json
+import math
 
 import pytest
 
@@ -107,3 +108,18 @@ def test_a_head_that_fires_faintly_on_everything_is_no_parent(farm):
     _, results = farm.plant({"a": {"cat": "c"}, "b": {"dog": "d"}})
     write(farm.folder / "a_on_b.json", results["a", "b"] + [result | {"score": 0.1} for result in results["b", "b"]])
     assert (farm.unify(), farm.table("relations.csv")) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("rules", "sizes"),
+    [
+        ([], [16]),
+        (["unify.forbid=[['s3:cat', 's4:cat']]"], [15]),
+        (["unify.forbid=[['s9:cat', 's4:cat'], ['s9:cat', 's12:cat'], ['s0:cat', 's1:cat']]"], [14, 2]),
+    ],
+)
+def test_rules_do_not_shatter_a_class_of_many_data_sets(farm, rules, sizes):
+    farm.plant({f"s{number}": {"cat": "c"} for number in range(16)}, images=10)
+    merged = farm.unify("unify.bootstrap=0", *rules)
+    assert sorted((len(members.split()) for members in merged), reverse=True) == sizes
+    assert len(farm.table("merge_costs.csv")) < 2 * math.comb(16, 2)

@@ -8,4 +8,5 @@ Group = tuple[int, ...]
 
 LAMBDA = 0.1  # what one class fewer is worth, as in the paper
 TIME_LIMIT = 60.0  # seconds for the solver
+LARGE_GROUP = 12  # Above so many labels, a group takes long to cost, and one label more or less changes little.
 LARGEST_COST = 1e6  # The solver works in integers, so costs and lambda need a bound.

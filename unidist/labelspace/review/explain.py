@@ -108,6 +108,8 @@ class Explainer:
         findings, group = self._findings, self._groups[self._class_of[first]]
         if any({first, second} <= set(forced) for forced in self._rules.forced):
             yield "unify.force puts them together."
+        elif group not in findings.candidates.costs and set(group).isdisjoint(self._rules.required):
+            yield f"{self._listed(group)} is what the rules leave of a larger merge."
         elif group not in findings.candidates.costs:
             yield f"unify.force brings some of {self._listed(group)} along with the labels that they are forced to."
         elif findings.jury is not None:
@@ -120,10 +122,14 @@ class Explainer:
                 yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
             if doubt := findings.doubt(group):
                 yield f"It is doubtful: {doubt}."
-            if findings.evidence is not None:
-                convincing = findings.evidence.convincing(self._config.tau)
-                if not (convincing[first, second] and convincing[second, first]):
-                    yield "These two lack evidence of their own; other members connect them."
+            if findings.evidence is not None and not (
+                self._convinces(first, second) and self._convinces(second, first)
+            ):
+                yield "These two lack evidence of their own; other members connect them."
+
+    def _convinces(self, head: int, label: int) -> bool:
+        assert self._findings.evidence is not None
+        return bool(self._findings.evidence.ap[head, label] > self._needed_aps[label])
 
     def _why_outvoted(self, first: int, second: int) -> str:
         assert self._findings.jury is not None

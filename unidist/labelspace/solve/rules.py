@@ -1,14 +1,15 @@
 """The user's rules on merges, names and parents, from the config and from a rules file."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Self
 
 from unidist.data.hierarchy import reachable
 from unidist.data.labels import Label, find_label, references
 from unidist.errors import InputError, SourceError
-from unidist.labelspace import Group
+from unidist.labelspace import LARGE_GROUP, Group
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.settings import WrittenRules
@@ -52,7 +53,8 @@ class Rules:
     def allowed_groups(self, table: CostTable, labels: Sequence[Label]) -> dict[Group, float]:
         """Return the groups that keep the rules, with their costs.
 
-        A label brings the labels forced to it along, at no cost unless the whole group has been costed.
+        A label brings the labels forced to it along, at no cost unless the whole group has been costed. A large group
+        that breaks a rule sheds the labels at fault, and keeps its cost for each class saved.
         """
         forced_with = {label: group for group in self.forced for label in group}
         apart = set(self.apart)
@@ -62,12 +64,20 @@ class Rules:
             members = {label for member in group for label in forced_with.get(member, (member,))}
             completed[tuple(sorted(members))] = cost
 
+        def clashing(group: Group) -> list[int]:
+            if not apart and len({labels[member].dataset for member in group}) == len(group):
+                return []
+            pairs = combinations(group, 2)
+            return [*chain(*((a, b) for a, b in pairs if (a, b) in apart or labels[a].dataset == labels[b].dataset))]
+
         allowed = {group: table.too_costly.get(group, 0.0) for group in self.forced}
         for group, cost in completed.items():
-            repeats_dataset = len({labels[member].dataset for member in group}) < len(group)
-            is_forbidden = bool(apart) and not apart.isdisjoint(combinations(group, 2))
-            if not (repeats_dataset or is_forbidden or group in table.too_costly):
-                allowed[group] = cost
+            rest = group
+            while (at_fault := clashing(rest)) and len(group) > LARGE_GROUP:
+                worst = Counter(at_fault).most_common(1)[0][0]
+                rest = tuple(label for label in rest if label not in forced_with.get(worst, (worst,)))
+            if not at_fault and len(rest) > 1 and rest not in table.too_costly:
+                allowed[rest] = completed.get(rest, cost * (len(rest) - 1) / (len(group) - 1))
         return allowed
 
     def class_names(self, groups: Sequence[Group], labels: Sequence[Label]) -> dict[int, str]:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations
 
 from unidist.data.labels import Label
-from unidist.labelspace import Group
+from unidist.labelspace import LARGE_GROUP, Group
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
 from unidist.labelspace.solve.linkage import linkage_groups
 
 BEAM = 4  # groups of each size that are grown further, for each label
-_MOST_DATASETS_FOR_BEAM = 12  # Its work grows with about the fourth power of their number.
 _MOST_PAIRS_FOR_BEAM = 5000
 
 
@@ -37,7 +36,7 @@ def search(
         datasets = {labels[label].dataset for label in component}
         if groups := grower.all_groups(component_pairs, limit):
             in_full += groups
-        elif len(datasets) <= _MOST_DATASETS_FOR_BEAM and len(component_pairs) <= _MOST_PAIRS_FOR_BEAM:
+        elif len(datasets) <= LARGE_GROUP and len(component_pairs) <= _MOST_PAIRS_FOR_BEAM:
             for_beam += component_pairs
         else:
             for_linkage += component_pairs
@@ -61,7 +60,7 @@ def search(
         measure(formed)
         finished += {label: group for group in formed for label in group}.values()
     # A rule may take one label out of a finished group, and what is left then needs a cost.
-    measure(sorted(grower.shrink(set(finished))))
+    measure(sorted(grower.shrink({group for group in finished if len(group) <= LARGE_GROUP})))
     partly_tried = costs.keys() - set(in_full)
     return CostTable(costs, exhaustive=all(grower.grow([group]) <= costs.keys() for group in partly_tried))
 
