@@ -39,7 +39,7 @@ def test_every_command_takes_the_same_arguments_and_flags(released):
 def test_every_config_key_takes_the_same_values(released, job, model):
     keys, then = interface.config_keys(model), released["config"][job]
     assert len(then) > 40
-    if job == "run":  # `map` gave wrong label spaces on photos. A run that was made with it keeps it; see test_stored.py.
+    if job == "run":  # `map` gave wrong label spaces on photos. Stored runs keep it; see test_stored.py.
         then["unify.cost"]["default"] = keys["unify.cost"]["default"]
     for key, earlier in then.items():
         assert_still_takes(keys[key], earlier, key)
