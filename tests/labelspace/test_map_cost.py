@@ -202,13 +202,15 @@ def test_actors_give_the_very_same_files(farm):
     farm.write(*random_sets(0))
     files = []
     for actors in (0, 3):
-        process = run_unidist("unify", farm.config, f"unify.actors={actors}", f"output={farm.folder / str(actors)}")
+        output = farm.folder / str(actors) / "run"  # The report is named after the folder.
+        process = run_unidist("unify", farm.config, f"unify.actors={actors}", f"output={output}")
         assert ("Starting a local Ray" in process.stderr, process.returncode) == (bool(actors), 0)
         files.append(
             {
-                file.relative_to(farm.folder / str(actors)): file.read_bytes()
-                for file in modification_times(farm.folder / str(actors))
-                if file.name not in ("run.json", "resolved_config.yaml")  # They record the number of actors.
+                file.relative_to(output): file.read_bytes()
+                for file in modification_times(output)
+                # These record the number of actors, and the last holds their checksums.
+                if file.name not in ("run.json", "resolved_config.yaml", "published.json")
             }
         )
     assert files[0] == files[1]

@@ -121,7 +121,8 @@ def test_nothing_is_done_twice_wherever_the_run_is_and_whoever_works(copy, comma
     process = run_unidist(command, copy / "data/config.yaml", "train.workers=5", "unify.actors=7", blocked=("ray",))
     assert process.returncode == 0, process.stderr
     changed = {file.name for file, _ in modification_times(copy).items() ^ before.items()}
-    assert changed <= {"run.json", "resolved_config.yaml", "report.html"}  # They name the place or the workers.
+    # These name the place or the workers, and the last holds their checksums.
+    assert changed <= {"run.json", "resolved_config.yaml", "report.html", "published.json"}
 
 
 def test_a_new_lambda_or_name_retrains_nothing(copy):
