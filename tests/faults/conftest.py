@@ -68,7 +68,10 @@ class Case:
         return any(name.endswith("checkpoints.json") for name in self.output.files())
 
     def assert_unbroken(self):
-        assert self.output.files().keys() == self.unbroken.files().keys()
+        def names(folder):  # Checkpoints go by the clock, and each adds an events file.
+            return {name for name in folder.files() if "tfevents" not in name}
+
+        assert names(self.output) == names(self.unbroken)
         for name in RESULTS:
             assert (self.output / name).read() == (self.unbroken / name).read(), name
 
