@@ -58,7 +58,7 @@ class Cluster(AbstractContextManager["Cluster"]):
                 "If more nodes will come, set cluster.autoscaling=true."
             )
 
-    def share(self, inputs: Iterable[Location], output: Location) -> None:
+    def share(self, inputs: Iterable[Location], output: Location | None) -> None:
         """Prove that every node can read the inputs and write the output: now, and when more have joined."""
         if not self.is_local:
             self._access = Access.of(inputs, output)
@@ -227,6 +227,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             return
         self._to_undo.enter_context(host.restoring_environment())
         self._to_undo.enter_context(host.restoring_log_levels())
+        self._to_undo.enter_context(host.restoring_random())
         self._to_undo.enter_context(host.restoring_signals())
         if not _ray_is_running():
             with host.restoring_signals():  # at once, too: SIGTERM must reach the caller's handler during the work

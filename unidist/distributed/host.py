@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import os
+import random
 import signal
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,16 @@ def restoring_environment() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def restoring_random() -> Iterator[None]:
+    """Ray draws from Python's own generator when it starts and when it stops."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 @contextmanager

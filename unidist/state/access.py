@@ -13,10 +13,10 @@ from unidist.storage.location import Location
 @dataclass(frozen=True)
 class Access:
     files: tuple[Location, ...]
-    output: Location  # under a lease, whose file shows that it is the same one
+    output: Location | None  # if workers write. It is under a lease, whose file shows that it is the same one
 
     @classmethod
-    def of(cls, inputs: Iterable[Location], output: Location) -> Self:
+    def of(cls, inputs: Iterable[Location], output: Location | None) -> Self:
         """Choose one file of each input. An input that is missing here too is left to its reader, who can say more."""
         samples = [location.some_file() for location in dict.fromkeys(inputs)]
         access = cls(tuple(file for file in samples if file is not None), output)
@@ -29,16 +29,16 @@ class Access:
         Be `patient` once another node has passed. Before that, a store that does not answer is more likely set up
         wrongly than away.
         """
-        output = replace(self.output, in_worker=patient)
-        for file in (*self.files, output / lease.FILE):
+        for file in (*self.files, *([self.output / lease.FILE] if self.output else [])):
             try:
                 replace(file, in_worker=patient).read(1)
             except MissingFileError as error:
-                place = file if file in self.files else output
+                place = file if file in self.files else self.output
                 raise InputError(
                     f"{place} is there for the driver only. Put inputs and `output` on S3, or on a disk that all "
                     "nodes share, and give all nodes the same AWS_ENDPOINT_URL."
                 ) from error
-        probe = output / f".probe-{uuid.uuid4().hex}"
-        probe.write(b"")
-        probe.delete()
+        if self.output:
+            probe = replace(self.output, in_worker=patient) / f".probe-{uuid.uuid4().hex}"
+            probe.write(b"")
+            probe.delete()
