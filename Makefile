@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: .venv/.installed
 
-# The tests run without a network, so the default witnesses are fetched first.
+# The tests run without a network, so the default models are fetched first.
 models: setup
 	$(BIN)/python scripts/download_models.py
 

@@ -28,7 +28,8 @@ from torch import distributed, multiprocessing
 from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.settings import DatasetConfig
 from unidist.demo.scenes import SIDE, THINGS, draw_scene
-from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN, Example
+from unidist.models.cascade_rcnn.model import CascadeRCNN
+from unidist.models.protocol import LOSSES, Example
 from unidist.storage import locate
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.loop import TrainingJob, train

@@ -36,7 +36,7 @@ from unidist.labelspace.witnesses.breadth import BreadthTest
 from unidist.labelspace.witnesses.hearing import cost_by_votes, seat_jury
 from unidist.labelspace.witnesses.jury import Jury
 from unidist.labelspace.witnesses.looks import look_features, sure_looks
-from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, is_meaningful, name_feature
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, meaningful, name_feature
 from unidist.models.embedders import SentenceEmbedder
 from unidist.parsing.csv_files import read_csv
 from unidist.storage import locate
@@ -60,7 +60,7 @@ def phrase_vector(phrase: str) -> np.ndarray:
 
 
 def embed_names(labels: Sequence[Label]) -> NameEmbeddings:
-    named = [index for index, label in enumerate(labels) if is_meaningful(label)]
+    named = np.flatnonzero(meaningful(labels)).tolist()
     phrases = as_phrases([labels[index].name for index in named], sentence_model()[1])
     return NameEmbeddings(np.array(named), np.array([phrase_vector(phrase) for phrase in phrases]))
 

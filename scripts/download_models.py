@@ -1,8 +1,9 @@
 """Put the default pretrained models into the hub's cache, for use where there is no network."""
 
 from unidist.labelspace.settings import IMAGE_MODEL, TEXT_MODEL
-from unidist.models.embedders import model_folder
+from unidist.models.hub import model_folder
+from unidist.training.settings import CPU_MODEL
 
 if __name__ == "__main__":
-    for model in (IMAGE_MODEL, TEXT_MODEL):
+    for model in (IMAGE_MODEL, TEXT_MODEL, CPU_MODEL):
         print(model_folder(model))

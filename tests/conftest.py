@@ -22,6 +22,7 @@ from unidist.demo.datasets import write_demo
 from unidist.distributed.cluster import Cluster
 from unidist.labelspace.settings import IMAGE_MODEL, TEXT_MODEL
 from unidist.storage import locate, retries, s3
+from unidist.training.settings import CPU_MODEL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -84,10 +85,10 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def pretrained():
-    """The default witnesses' models are in the hub's cache."""
+    """The default pretrained models are in the hub's cache."""
     from huggingface_hub import try_to_load_from_cache
 
-    if not all(try_to_load_from_cache(model, "model.safetensors") for model in (IMAGE_MODEL, TEXT_MODEL)):
+    if not all(try_to_load_from_cache(model, "model.safetensors") for model in (IMAGE_MODEL, TEXT_MODEL, CPU_MODEL)):
         skip_unless_in_ci("needs the models that `make models` downloads")
 
 

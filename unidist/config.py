@@ -16,7 +16,7 @@ from unidist.labelspace.settings import RulesFile, UnifyConfig
 from unidist.parsing.settings import LocationSetting, Names, Settings, Typed
 from unidist.parsing.text import parse_yaml, read_text
 from unidist.storage import Location, locate
-from unidist.training.settings import TrainConfig
+from unidist.training.settings import PRETRAINED, TrainConfig
 
 FORMAT = 1
 _WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
@@ -60,6 +60,8 @@ class Config(JobConfig):
         for name in (*self.datasets, *self.unseen):
             if name in self.datasets and name in self.unseen:
                 raise ValueError(f"unseen: '{name}' is also under `datasets`. Give it another name")
+            if name == PRETRAINED and self.train.keep_classes:
+                raise ValueError(f"datasets: train.keep_classes needs the name '{name}'. Give this data set another")
             if not re.fullmatch(r"\w[\w. +-]*", name):
                 raise ValueError(f"datasets: name '{name}' with letters, digits, spaces and . _ + - only")
         return self
@@ -83,11 +85,12 @@ class Config(JobConfig):
             for other, dataset in self.datasets.items()
             if other != name and (dataset.val or dataset.test)
         }
+        alone = {"sampling": "even", "unified_steps": None, "start": None, "keep_classes": False}
         changes = {
             "datasets": {name: self.datasets[name]},
             "unseen": others | self.unseen,
-            "parents": self.parents_without(self.datasets.keys() - {name, *others}),
-            "train": self.train.model_copy(update={"sampling": "even", "unified_steps": None, "start": None}),
+            "parents": self.parents_without({*self.datasets, PRETRAINED} - {name, *others}),
+            "train": self.train.model_copy(update=alone),
             "label_space": None,
         }
         return self.model_copy(update=changes)

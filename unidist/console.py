@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 SECONDS_BETWEEN_LINES = 20
+_SECONDS_OF_PACE = 120
 _SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_AUTH_TOKEN", "HF_TOKEN")
 _SHORTEST_SECRET = 8
 
@@ -84,8 +86,8 @@ class Tracker:
         self._bar = bar
         self._task = bar.add_task(title, total=total, note="")
         self.activity = Activity(title, 0, total)
-        # The pace is measured from the first update: start-up and resumed work say nothing about it.
-        self._first: tuple[float, int] | None = None
+        # The pace is that of the recent updates: start-up and resumed work say nothing about it.
+        self._recent: deque[tuple[float, int]] = deque()
         self._last_line = time.monotonic()
 
     def advance(self, amount: int = 1) -> None:
@@ -93,11 +95,13 @@ class Tracker:
 
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
-        if self._first is None:
-            self._first = (now, done)
+        if not self._recent:
             self._bar.reset(self._task, completed=done)
+        self._recent.append((now, done))
+        while len(self._recent) > 2 and now - self._recent[1][0] > _SECONDS_OF_PACE:
+            self._recent.popleft()
         self._bar.update(self._task, completed=done, note=note)
-        started, done_at_start = self._first
+        started, done_at_start = self._recent[0]
         left = None
         if done > done_at_start:
             left = round((self.activity.total - done) * (now - started) / (done - done_at_start))

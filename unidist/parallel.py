@@ -37,6 +37,11 @@ def local_cpus() -> int:
     return min(cores, math.ceil(quota / period))
 
 
+def map_here(function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
+    """Map in this thread, for work that has threads of its own."""
+    return (function(shared, item) for item in items)
+
+
 def map_in_threads(
     function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
 ) -> Generator[Result, None, None]:
@@ -82,3 +87,18 @@ def map_in_batches(
             results += batch
             tracker.update(len(results))
     return results
+
+
+def with_inputs(
+    transform: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
+) -> Iterator[tuple[Item, Result]]:
+    """Yield each item with its result. Unlike `itertools.tee`, this holds no item longer than needed."""
+    waiting: deque[Item] = deque()
+
+    def noted() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    for result in transform(noted()):
+        yield waiting.popleft(), result

@@ -6,6 +6,8 @@ import yaml
 
 import unidist
 from tests.support import coco, picture, write
+from unidist.config import load_config
+from unidist.storage import locate
 
 
 def initialised(cli, tmp_path, *folders):
@@ -99,3 +101,23 @@ def test_the_training_split_is_never_passed_over(cli, small_demo, tmp_path):
     write(broken / "train.json", '{"images": [')
     assert "train.json" in cli("init", broken, "--output", tmp_path / "broken.yaml").err
     assert not (tmp_path / "broken.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("objects", "side", "has_gpu", "model", "reason"),
+    [
+        (3, 100, False, "facebook/detr-resnet-50", "no GPU"),
+        (30, 100, False, None, "30 objects"),
+        (3, 10, False, None, "spans 2.0%"),
+        (30, 10, True, "PekingU/rtdetr_v2_r50vd", "has a GPU"),
+    ],
+)
+def test_the_model_suits_the_data_and_the_hardware(cli, tmp_path, monkeypatch, objects, side, has_gpu, model, reason):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
+    boxes = [{"id": n, "image_id": 1, "category_id": 1, "bbox": [n, n, side, side]} for n in range(objects)]
+    images = [{"id": 1, "file_name": "a.jpg", "width": 500, "height": 500}]
+    annotations = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cell"}]}
+    write(tmp_path / "set/train.json", json.dumps(annotations))
+    outcome = cli("init", tmp_path / "set", "--output", tmp_path / "new.yaml")
+    assert reason in outcome.out
+    assert load_config(locate(tmp_path / "new.yaml")).train.model == model

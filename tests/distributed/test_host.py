@@ -78,6 +78,6 @@ from unidist.training.settings import TrainConfig
 assert "meshgrid" not in str(warnings.filters)
 model = CascadeRCNN(TrainConfig(preset="tiny").recipe(images=1).architecture, 1).eval()
 with warnings.catch_warnings(record=True, action="always") as given:
-    model.predict(torch.zeros(3, 64, 64, dtype=torch.uint8))
+    model.predict([torch.zeros(3, 64, 64, dtype=torch.uint8)])
 assert not given, given[0].message
 """)

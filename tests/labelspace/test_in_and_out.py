@@ -280,3 +280,37 @@ def test_awkward_names_come_back_from_unidets_table(farm, cli):
     assert cli("convert", farm.output, table, "--format", "unidet-csv").code == 0
     write(table, table.read_text().replace("é x", "e\u0301\xa0x"))
     assert comparison(cli, farm.output, table)["shared_pairs"] == 4
+
+
+def parent_names(folder):
+    found = json.loads((folder / "label_space.json").read_text())["classes"]
+    return {(child["name"], found[parent]["name"]) for child in found for parent in child.get("parents", ())}
+
+
+def test_parents_hold_for_a_table_of_names_and_through_solve(farm, cli):
+    farm.plant({"a": {"pet": "cd"}, "b": {"cat": "c", "dog": "d"}})
+    rule = "unify.parents={'b:cat': 'a:pet'}"
+    table = write(farm.folder / "names.csv", "a,b\npet,\n,cat\n,dog\n")
+    assert cli("unify", farm.config, rule, f"label_space={table}", f"output={farm.folder / 'given'}").code == 0
+    farm.unify(rule)
+    assert cli("solve", farm.output, "--output", farm.folder / "solved", "--lambda", 0).code == 0
+    assert parent_names(farm.folder / "given") == parent_names(farm.folder / "solved") == {("cat", "pet")}
+
+
+def test_a_forbidden_parent_stays_out_of_the_export(farm, cli):
+    farm.plant({"a": {"pet": "d", "cat": "c"}, "b": {"boat": "b"}})
+    rules = ("parents={'a:cat': 'a:pet'}", "unify.forbid_parents={'a:cat': 'a:pet'}")
+    farm.unify(*rules)
+    assert cli("export", farm.config, *rules, "--output", farm.folder / "export").code == 0
+    assert parent_names(farm.folder / "export") == set()
+
+
+def test_an_expansion_is_not_replaced_by_the_new_data_sets_classes(farm, cli):
+    farm.plant({"a": {"cat": "c"}, "b": {"dog": "d"}})
+    farm.unify()
+    farm.plant({"new": {"boat": "b"}})
+    datasets = {"new": {"val": {"annotations": "new.json"}}}
+    config = write(farm.folder / "new.yaml", {"output": "more", "datasets": datasets})
+    assert cli("expand", farm.output, config).code == 0
+    assert "holds an expansion" in cli("report", config).err
+    assert len(classes(farm.folder / "more")) == 3

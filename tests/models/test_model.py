@@ -10,8 +10,9 @@ from torchvision.ops import batched_nms
 
 from unidist.errors import InputError
 from unidist.models.cascade_rcnn.heads import box_loss, classification_loss
-from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
-from unidist.models.cascade_rcnn.rows import merge_rows
+from unidist.models.cascade_rcnn.model import CascadeRCNN
+from unidist.models.protocol import LOSSES
+from unidist.models.rows import merge_rows
 from unidist.models.saved import load_model, save_model
 from unidist.models.tasks import Detect, Output
 from unidist.storage import locate
@@ -68,8 +69,8 @@ def test_an_image_gives_no_loss_to_classes_that_its_data_set_does_not_label(mode
 
 def test_merging_rows_averages_logits_and_survives_saving(model, examples, tmp_path):
     save_model(merge_rows(model, [(0, 5, 10), (3,)]), locate(tmp_path))
-    boxes, logits, _ = model.eval().predict(examples[0].pixels)
-    merged_boxes, merged, _ = load_model(locate(tmp_path)).eval().predict(examples[0].pixels)
+    boxes, logits, _ = model.eval().predict([examples[0].pixels])[0]
+    merged_boxes, merged, _ = load_model(locate(tmp_path)).eval().predict([examples[0].pixels])[0]
     assert torch.equal(boxes, merged_boxes)
     torch.testing.assert_close(merged, torch.stack([logits[..., [0, 5, 10]].mean(dim=2), logits[..., 3]], dim=2))
 
@@ -96,11 +97,21 @@ def test_a_backbone_with_batch_norm_keeps_its_statistics_and_first_stage(example
     assert [part.conv1.weight.grad is None for part in (body, body.layer1[-1], body.layer2[0])] == [True, True, False]
 
 
+@pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "pvt_v2_b0"])
+def test_a_transformer_backbone_learns_from_images_of_any_size(model, examples, backbone):
+    model = CascadeRCNN(replace(model.architecture, backbone=backbone, norm="frozen"), 11).train()
+    for height, width in ((64, 96), (160, 32)):
+        levels = model.backbone(torch.rand(1, 3, height, width))
+        assert [levels[f"p{k}"].shape[2:] for k in (3, 4, 5)] == [(height >> k, width >> k) for k in (3, 4, 5)]
+    model(examples[:1])[0].sum().backward()
+    assert list(model.backbone.bottom_up.parameters())[-1].grad.any()
+
+
 def test_backbone_faults_name_the_way_out(model, monkeypatch):
     with pytest.raises(InputError, match=r"timm has no model 'resnet5O'. Did you mean"):
         CascadeRCNN(replace(model.architecture, backbone="resnet5O"), 1)
-    with pytest.raises(InputError, match="Choose a convolutional one"):
-        CascadeRCNN(replace(model.architecture, backbone="swin_tiny_patch4_window7_224", norm="frozen"), 1)
+    with pytest.raises(InputError, match="does not take images of any size"):
+        CascadeRCNN(replace(model.architecture, backbone="maxvit_pico_rw_256", norm="frozen"), 1)
     unpublished = timm.models.PretrainedCfg()
     monkeypatch.setattr("timm.models._builder.get_pretrained_cfg", lambda *_: unpublished)
     with pytest.raises(InputError, match=r"set `train.weights: random`"):

@@ -14,8 +14,8 @@ from PIL import Image
 import unidist
 from tests import oracles
 from tests.support import class_members, coco, modification_times, read_config_datasets, run_unidist, write
-from unidist.models.cascade_rcnn.rows import merge_rows
 from unidist.models.prediction import outputs
+from unidist.models.rows import merge_rows
 from unidist.models.saved import load_model
 from unidist.models.tasks import Detect
 from unidist.storage import locate
@@ -40,7 +40,7 @@ def test_the_demo_finds_the_planted_label_space(demo_run):
         frozenset({"shed:nut"}),
     }
     assert "2 CPU workers" in process.stderr
-    assert " left, loss " in process.stderr
+    assert " left, AP50 on a few validation images " in process.stderr
     assert "market:conference" in process.stdout
     assert f"The results are in {output}" in process.stdout
 

@@ -3,15 +3,18 @@
 import json
 from itertools import count
 
+import msgspec
 import pytest
 
 import unidist
 from tests.support import class_members, write
 from unidist.labelspace.space import LabelSpace, UnifiedClass
+from unidist.models.config import CascadeConfig
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import model_files, read_model
 from unidist.pipeline.publish import Publisher
 from unidist.storage import locate
+from unidist.training.settings import TrainConfig
 
 APART = "unify.forbid=[['orchard:pear', 'market:conference']]"
 
@@ -23,7 +26,8 @@ class Killed(BaseException):
 def model(version):
     """Two versions differ in every file, and have the same number of classes."""
     space = LabelSpace((UnifiedClass(version, ()),))
-    files = model_files(version.encode(), json.dumps({"format": 1, "classes": 1, "of": version}).encode(), space)
+    architecture = TrainConfig(preset="tiny", backbone=version).recipe(images=1).architecture
+    files = model_files(version.encode(), msgspec.json.encode(CascadeConfig(1, 1, architecture)), space)
     return {f"model/{name}": data for name, data in files.items()}
 
 

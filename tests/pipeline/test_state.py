@@ -101,7 +101,9 @@ def test_a_laptop_reports_on_a_gpus_run_and_keeps_its_model(cli, release, withou
     monkeypatch.setattr(Cluster, "train", lambda *_, **__: pytest.fail("the model was trained again"))
     assert "keeps its `full` preset" in cli("train", *arguments).err
     assert cli("evaluate", *arguments, "unseen=").code == 0
-    assert contents(release / "gpu/model") == model
+    evaluated = contents(release / "gpu/model")
+    del evaluated["thresholds.json"]  # They come with the scores.
+    assert evaluated == model
 
 
 def test_the_published_models_preset_outranks_the_recorded_one(release):

@@ -1,6 +1,7 @@
 """No command replaces or deletes what unidist did not write, and each can be repeated onto its own output."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -140,7 +141,8 @@ def test_detect_replaces_only_its_own_results(cli, release, tmp_path):
 
     results = tmp_path / "found.json"
     assert cli(*detect, results).code == 0
-    (tmp_path / ".found.json.unidist").unlink()  # The release left no receipt.
+    (tmp_path / ".found.json.unidist").unlink()  # The release left no receipt, and named no class.
+    results.write_text(re.sub(r',"category_name":"\w+"', "", results.read_text()))
     assert cli(*detect, results).code == 0
     assert cli(*detect, results, "--threshold", 1).code == 0
     assert json.loads(results.read_text()) == []

@@ -14,8 +14,9 @@ from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support import read_dataset, write_shapes
-from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
+from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.pixels import resized_size
+from unidist.models.protocol import LOSSES
 from unidist.training import loop as training
 from unidist.training.examples import ExampleLoader, TrainingSet
 from unidist.training.loop import train
@@ -80,7 +81,8 @@ def test_the_papers_augmentation_has_six_sizes(make_job):
 def test_the_long_side_is_limited_as_in_detectron2():
     for short in (640, 800):
         peer = ResizeShortestEdge([short], 1333, "choice").get_transform(np.zeros((1024, 2048)))
-        assert resized_size((2048, 1024), 800, short / 800) == pytest.approx((peer.new_w, peer.new_h), abs=1)
+        architecture = TrainConfig(preset="full").recipe(images=1).architecture
+        assert resized_size((2048, 1024), architecture, short / 800) == pytest.approx((peer.new_w, peer.new_h), abs=1)
 
 
 def test_micro_batches_hold_images_of_one_shape(make_job):

@@ -1,10 +1,20 @@
+from itertools import compress
+
 import numpy as np
 import pytest
 
 from tests.witnesses.planted import decide, direction, labels_of
 from unidist.data.labels import Label
 from unidist.labelspace.witnesses.hearing import seat_jury
-from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, is_meaningful, names_witness
+from unidist.labelspace.witnesses.jury import UNRELATED, Jury
+from unidist.labelspace.witnesses.names import (
+    NameEmbeddings,
+    as_phrases,
+    compare_names,
+    is_meaningful,
+    meaningful,
+    names_witness,
+)
 
 
 def test_names_are_split_into_words():
@@ -52,3 +62,23 @@ def test_names_lose_their_weight_where_the_images_show_them_to_be_wrong():
         return names_witness(labels, embeddings, sure | sure.T).votes[4, 9]
 
     assert 0 < vote_on_elks(1) < vote_on_elks(0) / 3
+
+
+def test_a_description_takes_the_place_of_a_name_that_lies():
+    labels = labels_of({"a": ["dog"], "b": ["dog", "cat"]})
+    embeddings = NameEmbeddings(np.array([1, 2, 0]), np.array([direction(word) for word in ("dog", "cat", "cat")]))
+    assert decide(labels, seat_jury(labels, None, embeddings, described=[0])).merged == ["a:dog b:cat"]
+
+
+def test_a_series_of_placeholders_abstains():
+    series = ["class_id_1", "class_id_2", "class_id_3", "cat"]
+    labels = labels_of({"a": series, "b": series, "c": ["type a", "type b"], "d": ["vitamin c", "cat", "dog"]})
+    assert [label.name for label in compress(labels, meaningful(labels))] == ["cat", "cat", "vitamin c", "cat", "dog"]
+
+
+def test_names_alone_never_make_a_merge_sure():
+    labels = labels_of({"a": ["cat", "dog", "crane"], "b": ["cat", "dog", "crane"]})
+    sure = np.eye(6, k=3, dtype=bool) | np.eye(6, k=-3, dtype=bool)
+    jury = Jury([names_witness(labels, None, sure)], np.full((6, 6), UNRELATED))
+    assert jury.votes[2, 5] > 5
+    assert jury.doubts_merge[2, 5]

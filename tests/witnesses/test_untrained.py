@@ -13,7 +13,7 @@ import unidist
 from tests.support import class_members, modification_times, run_unidist, write
 from unidist.demo.datasets import write_demo
 from unidist.labelspace.settings import TEXT_MODEL
-from unidist.models.embedders import model_folder
+from unidist.models.hub import model_folder
 from unidist.storage import locate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pretrained")]

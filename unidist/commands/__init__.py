@@ -15,6 +15,7 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override, as in train.steps=100.")
 ]
 SpaceFile = Annotated[str, typer.Argument(help="A run's output, or a label space in our, UniDet's or RVC's format.")]
+ModelFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run's output, or a model's folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that unidist did not write.")]
 

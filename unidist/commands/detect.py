@@ -2,31 +2,48 @@ from typing import Annotated, Literal
 
 import typer
 
-from unidist.commands import Overwrite, command
+from unidist.commands import ModelFolder, Overwrite, command
 from unidist.storage import locate
 
 
 @command("unidist detect runs/farm photos/ --output drawn --format pictures")
 def detect(
-    source: Annotated[str, typer.Argument(metavar="RUN", help="A run's output, or a model's folder.")],
-    images: Annotated[str, typer.Argument(help="An image, a folder or an S3 prefix.")],
-    output: Annotated[str | None, typer.Option(help="A file, or for images a folder. Default: detections.*")] = None,
+    source: ModelFolder,
+    images: Annotated[str, typer.Argument(help="An image, a video, a folder or an S3 prefix.")],
+    output: Annotated[str | None, typer.Option(help="A file, or for drawings a folder. Default: detections.*")] = None,
     form: Annotated[Literal["coco", "openimages", "pictures"], typer.Option("--format")] = "coco",
     dataset: Annotated[str | None, typer.Option(help="Answer in this data set's own labels.")] = None,
     threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The score to pass: 0.5 for images, else 0.0001.")
+        float | None,
+        typer.Option(min=0, max=1, help="The score to pass. Default: each class's own; in a file for scoring, 0.0001."),
+    ] = None,
+    confident: Annotated[
+        bool, typer.Option("--confident", help="Take each class's own threshold, also with --dataset or openimages.")
+    ] = False,
+    every: Annotated[int, typer.Option(min=1, help="Look at every so many frames of a video.")] = 1,
+    workers: Annotated[
+        int | None, typer.Option(min=0, help="Ray actors; 0 for none. Default: all cores or GPUs, from 500 files.")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run a finished model on new images."""
-    from unidist.pipeline.detect import Detector
-    from unidist.pipeline.tools.detect_files import write_drawings, write_results
+    """Run a finished model on new images and videos."""
+    from unidist.pipeline.tools.detect_files import detect_files
+    from unidist.pipeline.tools.detect_shards import is_video
 
     default = {"coco": "detections.json", "openimages": "detections.csv", "pictures": "detections"}[form]
     target = locate(output or default)
-    detector = Detector(source, dataset)
-    if form == "pictures":
-        count = write_drawings(detector, locate(images), target, threshold, overwrite=overwrite)
-    else:
-        count = write_results(detector, locate(images), target, form, threshold, overwrite=overwrite)
-    print(f"The detections on {count} images are in {target}")
+    names = detect_files(
+        locate(source),
+        locate(images),
+        target,
+        form,
+        dataset=dataset,
+        threshold=threshold,
+        confident=confident,
+        every=every,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    videos = sum(map(is_video, names))
+    counts = [f"{count} {kind}" for count, kind in ((len(names) - videos, "images"), (videos, "videos")) if count]
+    print(f"The detections on {' and '.join(counts)} are in {target}")

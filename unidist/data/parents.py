@@ -21,8 +21,8 @@ def ancestors_across(
     direct: dict[Label, set[Label]] = {}
     for dataset in datasets:
         direct |= {label: set() for label in dataset.labels}
-        split = next(iter(dataset.splits.values()))
-        for label, positions in zip(dataset.labels, split.ancestors, strict=False):  # empty without a hierarchy
+        within = next((split.ancestors for split in dataset.splits.values()), ())
+        for label, positions in zip(dataset.labels, within, strict=False):  # empty without a hierarchy
             direct[label].update(dataset.labels[position] for position in positions)
     for label in other_labels:
         direct.setdefault(label, set())

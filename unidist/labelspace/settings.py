@@ -1,24 +1,18 @@
 """What users can set about learning a label space."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PlainSerializer,
-    PlainValidator,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
     model_validator,
 )
 
 from unidist.labelspace import LAMBDA, LARGEST_COST, TIME_LIMIT
-from unidist.parsing.settings import LocationSetting, Names, Settings, resolve_location
-from unidist.storage import Location
-from unidist.storage.local import LocalLocation
+from unidist.parsing.settings import LocationSetting, Names, PretrainedModel, Settings
 
 RULES_FORMAT = 1
 IMAGE_MODEL = "facebook/dinov2-small"
@@ -27,19 +21,6 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 Weighting = Literal["none", "size"]
 
 _DEFAULTS_BY_COST = {"distortion": {"lambda": 2.0, "tau": 2.0}, "text": {"lambda": 0.25, "tau": 0.25}}
-
-
-def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
-    """Return a folder if there is one of that name, and otherwise a name on the hub."""
-    folder = resolve_location(value, info)
-    if isinstance(folder, LocalLocation) and folder.is_folder():
-        return folder
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):
-        raise ValueError("should be a name on the Hugging Face hub, or a folder on a disk")
-    return str(value)
-
-
-PretrainedModel = Annotated[str | Location, PlainValidator(_pretrained_model), PlainSerializer(str)]
 
 
 class WrittenRules(Settings):

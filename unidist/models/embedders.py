@@ -1,43 +1,31 @@
-"""Frozen pretrained models that turn crops and names into vectors: by name from the Hugging Face hub, or folders."""
+"""Frozen pretrained models that turn crops and names into vectors."""
 
 import inspect
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from unidist.data.images.crops import BoxCrop, cut_out
 from unidist.data.table import Arrays
-from unidist.errors import ModelUnavailableError, SourceError
+from unidist.errors import SourceError
+from unidist.models.hub import load_pretrained, model_folder
 from unidist.parallel import in_batches
 
 _PATCHES = 8  # along each side of a crop
 _BATCH = 32
-_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]  # Nothing that is loaded can run code.
 
 
 @dataclass(frozen=True)
 class ImageEmbedder:
     model: str
     device: str = "cpu"
-
-
-def model_folder(model: str) -> Path:
-    """Return the folder of a model's files, downloading them if they are not in the hub's cache."""
-    if Path(model).is_dir():
-        return Path(model)
-    try:
-        return Path(snapshot_download(model, allow_patterns=_FILES))
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise ModelUnavailableError(f"{model} cannot be had from huggingface.co ({type(error).__name__}).") from error
 
 
 @torch.inference_mode()
@@ -64,8 +52,8 @@ def embed_crops(embedder: ImageEmbedder, crops: Sequence[BoxCrop]) -> Arrays:
 
 class SentenceEmbedder:
     def __init__(self, model: str) -> None:
-        self._network = _load(transformers.AutoModel, model).eval()
-        self._tokenizer = _load(transformers.AutoTokenizer, model)
+        self._network = load_pretrained(transformers.AutoModel, model).eval()
+        self._tokenizer = load_pretrained(transformers.AutoTokenizer, model)
 
     @property
     def vocabulary(self) -> set[str]:
@@ -86,28 +74,15 @@ class SentenceEmbedder:
 @lru_cache(maxsize=1)
 def _vision_model(embedder: ImageEmbedder) -> tuple[Any, torch.Tensor, torch.Tensor]:
     """Return the network, and the mean and deviation of the pixels that it expects."""
-    network = _load(transformers.AutoModel, embedder.model)
+    network = load_pretrained(transformers.AutoModel, embedder.model)
     settings = model_folder(embedder.model) / "preprocessor_config.json"
-    if not isinstance(getattr(network.config, "patch_size", None), int) or not settings.is_file():
-        raise SourceError("unify.image_model", f"{embedder.model} is not a vision transformer, such as DINOv2.")
+    has_patches = isinstance(getattr(network.config, "patch_size", None), int)
+    merges_them = hasattr(network.config, "depths")  # as a Swin does
+    if not has_patches or merges_them or not settings.is_file():
+        raise SourceError("unify.image_model", f"{embedder.model} is not a vision transformer like ViT or DINOv2.")
     pixels = json.loads(settings.read_text())
     mean, deviation = (torch.tensor(pixels[key], device=embedder.device) for key in ("image_mean", "image_std"))
     return network.to(embedder.device).eval(), mean, deviation
-
-
-def _load(kind: Any, model: str) -> Any:
-    folder = model_folder(model)
-    options = {"use_kernels": False, "dtype": torch.float32} if kind is transformers.AutoModel else {}
-    had_bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            return kind.from_pretrained(folder, **options)
-    except (OSError, ValueError) as error:
-        raise SourceError(folder, f"transformers cannot load this model: {error}") from error
-    finally:
-        if had_bars:
-            transformers.logging.enable_progress_bar()
 
 
 def _unit(vectors: torch.Tensor) -> NDArray[np.float32]:

@@ -9,19 +9,21 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from unidist.data.masks import decoded
+from unidist.models.architecture import LONGEST_SIDE, AnyArchitecture
 
-_LONGEST_SIDE = 5 / 3  # of `image_size`: 1333 for 800
 
-
-def resized_size(size: tuple[int, int], image_size: int, share: float = 1) -> tuple[int, int]:
+def resized_size(size: tuple[int, int], architecture: AnyArchitecture, share: float = 1) -> tuple[int, int]:
     """Scale (width, height) so that the short side is `share * image_size`, unless the long side gets too long."""
-    scale = min(share * image_size / min(size), _LONGEST_SIDE * image_size / max(size))
+    image_size = architecture.image_size
+    if architecture.is_square:
+        return image_size, image_size
+    scale = min(share * image_size / min(size), LONGEST_SIDE * image_size / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resized_pixels(image: Image.Image, image_size: int, share: float = 1) -> tuple[Tensor, Tensor]:
+def resized_pixels(image: Image.Image, architecture: AnyArchitecture, share: float = 1) -> tuple[Tensor, Tensor]:
     """Return the resized image as (3, H, W) bytes, and the (4,) factors that scale a box along with it."""
-    width, height = resized_size(image.size, image_size, share)
+    width, height = resized_size(image.size, architecture, share)
     pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR))
     return torch.from_numpy(pixels).permute(2, 0, 1), torch.tensor([width / image.width, height / image.height] * 2)
 

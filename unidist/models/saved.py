@@ -1,65 +1,70 @@
 """A model's files: safetensors and JSON, so loading one never runs code."""
 
-from dataclasses import dataclass
+import json
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unidist.errors import InputError, SourceError, some
 from unidist.models import CONFIG, WEIGHTS
-from unidist.models.architecture import Architecture, Count
-from unidist.models.cascade_rcnn.model import CascadeRCNN
-from unidist.parsing.json_files import json_bytes, read_versioned_json
+from unidist.models.config import CascadeConfig, decode_model_config
+from unidist.models.protocol import Model
+from unidist.parsing.json_files import json_bytes
 from unidist.storage import Location
 
-FORMAT = 1
 _ADVICE = "Restore the model's files from a copy, or make the model again."
-
-
-@dataclass(frozen=True)
-class ModelConfig:
-    format: int
-    classes: Count
-    architecture: Architecture
 
 
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
 
 
-def save_model(model: CascadeRCNN, folder: Location) -> None:
-    (folder / WEIGHTS).write(tensor_bytes(model.state_dict()))
-    (folder / CONFIG).write(json_bytes(ModelConfig(FORMAT, model.roi_heads.num_classes, model.architecture)))
+def save_model(model: Model, folder: Location) -> None:
+    config, tensors = model.files()
+    (folder / WEIGHTS).write(tensor_bytes(tensors))
+    (folder / CONFIG).write(json_bytes(config))
 
 
-def read_model_config(folder: Location) -> ModelConfig:
-    return read_versioned_json(folder / CONFIG, ModelConfig, "a model's config", FORMAT)
-
-
-def load_model(folder: Location) -> CascadeRCNN:
+def load_model(folder: Location) -> Model:
     """Read a saved model. A missing or damaged file raises an `InputError` that names it."""
-    return build_model(read_model_config(folder), (folder / WEIGHTS).read(), folder / WEIGHTS)
+    return build_model((folder / CONFIG).read(), (folder / WEIGHTS).read(), folder)
 
 
-def build_model(config: ModelConfig, weights: bytes, source: Location) -> CascadeRCNN:
-    """Build a model from the content of its files. `source` is the weights file, which errors name."""
+def build_model(config_file: bytes, weights: bytes, folder: Location) -> Model:
+    """Build a model from the content of its files. Errors name them in `folder`."""
+    config = decode_model_config(config_file, folder / CONFIG)
+    try:
+        if isinstance(config, CascadeConfig):
+            from unidist.models.cascade_rcnn.model import CascadeRCNN
+
+            network: nn.Module = CascadeRCNN(config.architecture, config.classes)
+        else:
+            from unidist.models.detr.loading import untrained_detector
+
+            network = untrained_detector(json.loads(config_file))
+    except (InputError, RuntimeError, TypeError, ValueError) as error:
+        cause = f"no model of {config.architecture.title} with these sizes can be built."
+        raise SourceError(folder / CONFIG, f"{cause} Check the versions of timm and transformers. {_ADVICE}") from error
+    _load_weights(network, weights, folder / WEIGHTS)
+    if isinstance(config, CascadeConfig):
+        assert isinstance(network, Model)
+        return network
+    from unidist.models.detr.model import Detr
+
+    return Detr(config.architecture, network, config.rivalry)
+
+
+def _load_weights(network: nn.Module, weights: bytes, source: Location) -> None:
     try:
         tensors = safetensors.torch.load(weights)
     except (safetensors.SafetensorError, KeyError) as error:  # The second is for a type that torch lacks.
         raise SourceError(source, f"these weights are damaged ({error}). {_ADVICE}") from error
-    try:
-        model = CascadeRCNN(config.architecture, config.classes)
-    except (InputError, RuntimeError) as error:
-        cause = f"no model with the backbone '{config.architecture.backbone}' and these sizes can be built."
-        raise SourceError(source.parent / CONFIG, f"{cause} Check the version of timm. {_ADVICE}") from error
-
     # `load_state_dict` would silently make up the statistics that a frozen batch norm lacks.
-    expected = {(name, tensor.shape) for name, tensor in model.state_dict().items()}
+    expected = {(name, tensor.shape) for name, tensor in network.state_dict().items()}
     found = {(name, tensor.shape) for name, tensor in tensors.items()}
     if misfits := sorted({name for name, _ in expected ^ found}):
         cause = f"these are not the weights of the model in {CONFIG}: they differ in {some(misfits, 2)}."
         raise SourceError(source, f"{cause} {_ADVICE}")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SourceError(source, f"these weights are damaged: some are not finite. {_ADVICE}")
-    model.load_state_dict(tensors)
-    return model
+    network.load_state_dict(tensors)

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from unidist.storage.address import locate
+from unidist.storage.local import LocalLocation
 from unidist.storage.location import Location
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -58,3 +59,16 @@ def resolve_location(value: object, info: ValidationInfo) -> Location:
 
 # Validate with the root as the context.
 LocationSetting = Annotated[Location, PlainValidator(resolve_location), PlainSerializer(str)]
+
+
+def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
+    """Return a folder if there is one of that name, and otherwise a name on the hub."""
+    folder = resolve_location(value, info)
+    if isinstance(folder, LocalLocation) and folder.is_folder():
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):
+        raise ValueError("should be a name on the Hugging Face hub, or a folder on a disk")
+    return str(value)
+
+
+PretrainedModel = Annotated[str | Location, PlainValidator(_pretrained_model), PlainSerializer(str)]

@@ -1,21 +1,30 @@
 """`unidist.Detector`: a finished model, in this process."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from unidist.data.images.decoding import load_image, upright_rgb
+from unidist.data.images.arrays import image_from_array
+from unidist.data.images.decoding import decode_image, load_image, upright_rgb
 from unidist.data.labels import written_id
 from unidist.distributed.host import restoring_environment
-from unidist.errors import SourceError, suggest
-from unidist.models import CONFIG, WEIGHTS
+from unidist.errors import InputError, SourceError, suggest
 from unidist.models.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
-from unidist.parsing.json_files import decode_json
+from unidist.parallel import read_ahead, with_inputs
 from unidist.pipeline.model_folder import read_model
-from unidist.pipeline.packages import require_detector
 from unidist.pipeline.staleness import warn_if_stale
 from unidist.storage import locate
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Picture: TypeAlias = "Image.Image | str | os.PathLike[str] | bytes | NDArray[Any] | Tensor"
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Detection:
 
 
 class Detector:
-    """A run's model. Calling it with an image, or an image's address, returns the detections, best first.
+    """A run's model. Calling it with an image returns the detections, best first.
 
     Args:
         run: a run's output or a model's folder, on disk or on S3.
@@ -42,21 +51,16 @@ class Detector:
     @restoring_environment()  # Importing torch sets variables.
     def __init__(self, run: str | os.PathLike[str], dataset: str | None = None, device: str | None = None) -> None:
         source = locate(os.fspath(run))
-        published = read_model(source)
-        space = published.space
+        self.published = read_model(source)
+        space = self.published.space
         if dataset is not None and dataset not in space.datasets:
             advice = suggest(dataset, space.datasets) or f" It has {', '.join(space.datasets)}."
             raise SourceError(run, f"this model has no data set '{dataset}'.{advice}")
         warn_if_stale(source)
-        require_detector(alternative="")
+        model = self.published.build()
         import torch
 
-        from unidist.models.saved import ModelConfig, build_model
-
-        config = decode_json(published.files[CONFIG], ModelConfig, published.folder / CONFIG, "a model's config")
-        with torch.random.fork_rng(devices=[]):  # Building draws random weights, and the generator is the caller's.
-            model = build_model(config, published.files[WEIGHTS], published.folder / WEIGHTS)
-        self._model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        self.model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
 
         self._names_and_ids: list[tuple[str, int | str]]
         self.freebase: dict[int | str, str] = {}  # Open Images' ids of the labels, by the data set's ids
@@ -69,18 +73,53 @@ class Detector:
             self._names_and_ids = [(label.name, written_id(label.id)) for label in labels]
             self.freebase = {written_id(label.id): label.freebase for label in labels if label.freebase}
 
-    def __call__(self, picture: Image.Image | str | os.PathLike[str], threshold: float = 0.5) -> list[Detection]:
-        from unidist.models.prediction import output_for
+    @overload
+    def __call__(self, picture: Picture, threshold: float | None = 0.5) -> list[Detection]: ...  # type: ignore[overload-overlap]
 
-        image = upright_rgb(picture) if isinstance(picture, Image.Image) else load_image(locate(os.fspath(picture)))
-        has_masks = self._model.architecture.masks
-        found = Detect(self._columns, threshold, SCORED_PER_IMAGE, has_masks)([output_for(self._model, 0, image)])
-        run_lengths = unpacked_masks([found]).to_pylist() if has_masks else None
-        detections = []
-        for row, label in enumerate(found["label"].tolist()):
-            name, class_id = self._names_and_ids[label]
-            mask = {"size": [image.height, image.width], "counts": run_lengths[row].decode()} if run_lengths else None
-            detections.append(
-                Detection(name, class_id, found["score"][row].item(), tuple(found["xywh"][row].tolist()), mask)
-            )
-        return detections
+    @overload
+    def __call__(self, picture: Sequence[Picture], threshold: float | None = 0.5) -> list[list[Detection]]: ...
+
+    def __call__(self, picture: Any, threshold: float | None = 0.5) -> list[Detection] | list[list[Detection]]:
+        """Detect in one image; or in each of a list or a batch of them, which gives a list of lists.
+
+        Args:
+            picture: a PIL image, a path or S3 address, a file's bytes, or an RGB array or tensor.
+            threshold: the score to pass. None takes each class's own, which was chosen on the validation sets.
+        """
+        if isinstance(picture, list | tuple) or getattr(picture, "ndim", 0) == 4:
+            return list(self.stream(read_ahead(_as_image, picture), threshold))
+        return next(self.stream([_as_image(picture)], threshold))
+
+    def stream(self, images: Iterable[Image.Image], threshold: float | None) -> Iterator[list[Detection]]:
+        """Yield the detections of each upright RGB image."""
+        from unidist.models.prediction import image_outputs
+
+        thresholds = np.take(self.published.thresholds, self._columns)
+        if threshold is not None:
+            thresholds[:] = threshold
+        has_masks = self.model.architecture.masks
+        task = Detect(self._columns, thresholds.min(), SCORED_PER_IMAGE, has_masks)
+        for (_, image), output in with_inputs(partial(image_outputs, self.model), enumerate(images)):
+            found = task([output])
+            run_lengths = unpacked_masks([found]).to_pylist() if has_masks else None
+            detections = []
+            for row in np.flatnonzero(found["score"] > thresholds[found["label"]]):
+                name, class_id = self._names_and_ids[found["label"][row]]
+                mask = (
+                    {"size": [image.height, image.width], "counts": run_lengths[row].decode()} if run_lengths else None
+                )
+                box = tuple(found["xywh"][row].tolist())
+                detections.append(Detection(name, class_id, found["score"][row].item(), box, mask))
+            yield detections
+
+
+def _as_image(picture: Picture) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return upright_rgb(picture)
+    if isinstance(picture, str | os.PathLike):
+        return load_image(locate(os.fspath(picture)))
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_image(bytes(picture), "the bytes given")
+    if isinstance(picture, np.ndarray) or hasattr(picture, "detach"):
+        return image_from_array(picture)
+    raise InputError(f"An image is a PIL image, a path, bytes, an array or a tensor, and not {type(picture).__name__}.")

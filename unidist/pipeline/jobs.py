@@ -17,9 +17,9 @@ from unidist.labelspace.space import LabelSpace
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_detector
-from unidist.pipeline.plan import Plan, plan_expansion, plan_run
+from unidist.pipeline.plan import Origin, Plan, plan_expansion, plan_run
 from unidist.pipeline.stages.check import CheckedData, load_data
-from unidist.pipeline.stages.evaluation import evaluate_models, find_correspondences
+from unidist.pipeline.stages.evaluation import choose_thresholds, evaluate_models, find_correspondences
 from unidist.pipeline.stages.label_space import (
     given_space,
     label_space_results,
@@ -154,7 +154,7 @@ def expand(
         rows = rows_training(workspace, plan.config, data, frozen).finish()
         appended = appended_model(workspace, frozen, rows, with_fixed_classes(frozen.space, data.labels))
         space, _ = _unify(workspace, plan, data, appended)
-        unified = expanded_model(workspace, appended, space, frozen.space)
+        unified = expanded_model(workspace, appended, space, frozen)
         workspace.publish(model_results(unified))
         return _evaluate_and_report(workspace, plan, data, space, None, [unified], unscored=[rows])
 
@@ -183,8 +183,8 @@ def prepare(
         if opens_images and (not cluster.is_local or (trains and config.train.gpu is True)):
             cluster.require("train.workers", workspace.worker_count, gpu=workspace.on_gpu)
             cluster.share(config.read_by_workers, config.output)
-    if trains:
-        require_detector()
+    if trains and not (plan.base or config.train.start):  # Their model's family is known later.
+        require_detector(is_detr=config.train.model is not None)
     data = load_data(workspace, config, images=images, fixed_labels=plan.fixed.labels if plan.fixed else ())
     if trains:
         data.require_images()
@@ -197,6 +197,10 @@ def _started(
 ) -> Iterator[tuple[Workspace, Plan, CheckedData]]:
     """Begin a command that may publish the results with these `names`, and end it by saying what is stale."""
     config = plan.config
+    is_expansion = (config.output / results.EXPANSION).is_file()
+    if is_expansion and plan.origin is Origin.WITNESSES and plan.fixed is None and not overwrite:
+        cause = f"this holds an expansion, and `unidist {command}` would replace its classes with this config's alone."
+        raise SourceError(config.output, f"{cause} Repeat `unidist expand`, or add --overwrite.")
     inputs = _results_read_as_input(config)
     with working_on(config, command, names, seeds={"train": config.train.seed}, overwrite=overwrite, inputs=inputs) as (
         workspace
@@ -281,7 +285,10 @@ def _evaluate_and_report(
     metrics = {}
     if models:
         evaluation = evaluate_models(workspace, plan.config, data, models)
-        workspace.publish(evaluation.files(), space_digest(space))
+        fixed = read_model(plan.base).thresholds if plan.base else []
+        thresholds = choose_thresholds(workspace, data, models[-1], fixed)
+        files = evaluation.files() | ({results.MODEL_THRESHOLDS: thresholds} if thresholds else {})
+        workspace.publish(files, space_digest(space))
         metrics = evaluation.metrics
     workspace.publish({results.REPORT: render_report(workspace, data, space, review, [*unscored, *models], metrics)})
     return JobResult(space, metrics)

@@ -1,17 +1,28 @@
 """A finished model as users get it: weights, config and label space, with checksums that bind the three together."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from unidist.console import log
 from unidist.errors import SourceError
 from unidist.labelspace.space import LabelSpace, label_space_bytes, read_label_space
 from unidist.models import CONFIG, MODEL, WEIGHTS
+from unidist.models.architecture import DetrArchitecture, Share
+from unidist.models.config import DetrConfig, decode_model_config, preprocessor_config
 from unidist.parsing.json_files import json_bytes, read_versioned_json
+from unidist.pipeline.packages import require_detector
 from unidist.pipeline.publish import STAGING
-from unidist.pipeline.results import CHECKSUMS, LABEL_SPACE
+from unidist.pipeline.results import CHECKSUMS, LABEL_SPACE, PREPROCESSOR, THRESHOLDS
+from unidist.scoring import USUAL_THRESHOLD
 from unidist.state import checksum
 from unidist.storage import Location
+
+if TYPE_CHECKING:
+    from unidist.models.protocol import Model
 
 FORMAT = 1
 _WAY_OUT = "Run the job again to restore the model, or copy its folder again."
@@ -22,8 +33,10 @@ class _Checksums(msgspec.Struct):
     sha256: dict[str, str]
 
 
-class _ClassCount(msgspec.Struct):
-    classes: int
+class _Thresholds(msgspec.Struct):
+    format: int
+    weights_sha256: str  # of the model that they were chosen for
+    thresholds: list[Share]
 
 
 @dataclass(frozen=True)
@@ -31,13 +44,41 @@ class PublishedModel:
     folder: Location
     files: dict[str, bytes]  # the weights and the config
     space: LabelSpace
+    is_detr: bool
+    chosen_thresholds: list[float] | None
+
+    @property
+    def has_thresholds(self) -> bool:
+        return self.chosen_thresholds is not None
+
+    @property
+    def thresholds(self) -> list[float]:
+        return self.chosen_thresholds or [USUAL_THRESHOLD] * len(self.space.classes)
+
+    def build(self) -> "Model":
+        require_detector(is_detr=self.is_detr, alternative="")
+        import torch
+
+        from unidist.models.saved import build_model
+
+        with torch.random.fork_rng(devices=[]):  # Building draws random weights, and the generator is the caller's.
+            return build_model(self.files[CONFIG], self.files[WEIGHTS], self.folder)
 
 
 def model_files(weights: bytes, config: bytes, space: LabelSpace) -> dict[str, bytes]:
     """Return a model folder's files in the order of writing. Readers look for the config, so it comes last."""
-    files = {WEIGHTS: weights, LABEL_SPACE: label_space_bytes(space), CONFIG: config}
+    files = {WEIGHTS: weights, LABEL_SPACE: label_space_bytes(space)}
+    if "model_type" in (settings := json.loads(config)):  # transformers can load this folder too.
+        architecture = msgspec.convert(settings["architecture"], DetrArchitecture)
+        files[PREPROCESSOR] = json_bytes(preprocessor_config(architecture))
+        config = json_bytes(settings | {"id2label": dict(enumerate(unified.name for unified in space.classes))})
+    files[CONFIG] = config
     checksums = _Checksums(FORMAT, {name: checksum(data) for name, data in files.items()})
     return {CHECKSUMS: json_bytes(checksums), **files}
+
+
+def thresholds_bytes(thresholds: Sequence[float], weights: bytes) -> bytes:
+    return json_bytes(_Thresholds(FORMAT, checksum(weights), list(thresholds)))
 
 
 def read_model(source: Location, advice: str = "Give the output of a finished `unidist run`.") -> PublishedModel:
@@ -54,8 +95,23 @@ def read_model(source: Location, advice: str = "Give the output of a finished `u
             if checksum(data) != stated.get(name):
                 raise SourceError(folder / name, f"this file is damaged, or belongs to another model. {_WAY_OUT}")
     space = read_label_space(folder / LABEL_SPACE)
-    classes = read_versioned_json(folder / CONFIG, _ClassCount, "a model's config", FORMAT).classes
-    if classes != len(space.classes):
-        cause = f"this names {len(space.classes)} classes, and the weights have {classes}. {_WAY_OUT}"
+    config = decode_model_config(files[CONFIG], folder / CONFIG)
+    if config.classes != len(space.classes):
+        cause = f"this names {len(space.classes)} classes, and the weights have {config.classes}. {_WAY_OUT}"
         raise SourceError(folder / LABEL_SPACE, cause)
-    return PublishedModel(folder, files, space)
+    thresholds = _read_thresholds(folder / THRESHOLDS, files[WEIGHTS], config.classes)
+    return PublishedModel(folder, files, space, isinstance(config, DetrConfig), thresholds)
+
+
+def _read_thresholds(file: Location, weights: bytes, classes: int) -> list[float] | None:
+    if not file.is_file():
+        return None
+    content = read_versioned_json(file, _Thresholds, "a model's thresholds", FORMAT)
+    if content.weights_sha256 != checksum(weights):
+        log.warning("%s was made for other weights, and is not used. `unidist evaluate` makes it anew.", file)
+        return None
+    if len(content.thresholds) != classes:
+        raise SourceError(
+            file, f"this has {len(content.thresholds)} thresholds. Give one for each of {classes} classes."
+        )
+    return content.thresholds

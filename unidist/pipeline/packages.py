@@ -5,9 +5,11 @@ from importlib.util import find_spec
 
 from unidist.errors import InputError
 
+_FROM_RESULT_FILES = "To learn a label space without it, give `predictions` in the config."
 
-def require_detector(alternative: str = "To learn a label space without it, give `predictions` in the config.") -> None:
-    require_packages(("torch", "detectron2", "timm"), alternative)
+
+def require_detector(*, is_detr: bool, alternative: str = _FROM_RESULT_FILES) -> None:
+    require_packages(("torch", "transformers" if is_detr else "detectron2", "timm"), alternative)
 
 
 def require_packages(packages: Sequence[str], alternative: str) -> None:

@@ -119,7 +119,7 @@ def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: b
         unify = unify.model_copy(update={"descriptions": earlier.unify.descriptions | unify.descriptions})
     for child, added in config.parents.items():
         parents[child] = tuple(dict.fromkeys([*parents.get(child, ()), *added]))
-    train = config.train
+    train = config.train.model_copy(update={"keep_classes": False})  # Whatever the run has kept is fixed.
     if isinstance(train.sampling, dict):
         train = train.model_copy(
             update={"sampling": {name: share for name, share in train.sampling.items() if name in new}}

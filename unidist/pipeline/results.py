@@ -17,14 +17,19 @@ RESOLVED_CONFIG = "resolved_config.yaml"
 METRICS = "metrics.json"
 CORRESPONDENCES = "correspondences.csv"
 PREDICTIONS = "predictions"
-CHECKSUMS = "checksums.json"  # in a model's folder
+CHECKSUMS, THRESHOLDS, PREPROCESSOR = "checksums.json", "thresholds.json", "preprocessor_config.json"  # of a model
+MODEL_THRESHOLDS = f"{MODEL}/{THRESHOLDS}"
 SWEEP = "sweep.json"
 METRIC_CONFIG = "metric/metric.json"
 
 OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, REVIEW, EMBEDDINGS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
-OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, CONFIG))
+_BESIDE_CONFIG = {
+    folder: tuple(f"{folder}/{name}" for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, PREPROCESSOR))
+    for folder in (MODEL, BEST)
+}
+OF_MODEL = tuple(name for folder, names in _BESIDE_CONFIG.items() for name in (*names, f"{folder}/{CONFIG}"))
 OF_METRIC = ("metric/metric.npz", "metric/backbone.safetensors")  # whose checksums its config has
-OF_EVALUATION = (CORRESPONDENCES, METRICS)
+OF_EVALUATION = (MODEL_THRESHOLDS, CORRESPONDENCES, METRICS)
 
 # What is withdrawn when a result changes. A model took long to train, so it stays, and is reported as stale.
 OUTDATES = {
@@ -33,7 +38,7 @@ OUTDATES = {
     METRICS: (REPORT,),
 }
 
-_JSON = rb'\{\n  "format": 1,\n  "%b": '
+_JSON = rb'\{\n  "format": [12],\n  "%b": '
 _SEARCHED = b"shrinkage|scale|steps|trace|c1|ratio|eta|k|rank"
 _PLOTS = tuple(f"experiments/{name}.png" for name in ("bias", "training", "selection", "methods"))
 
@@ -51,8 +56,9 @@ BEGINNINGS: dict[str, tuple[bytes, tuple[str, ...]]] = {
     CORRESPONDENCES: (rb"dataset,label,class_id,class,how\n", ()),
     REPORT: (rb"<!doctype html>.* unidist</title>", ()),
     f"{PREDICTIONS}/*_on_*.json": (rb'\[(\]$|\{"image_id":[^ ])', ()),
-    f"{MODEL}/{CONFIG}": (_JSON % b"classes", OF_MODEL[:3]),
-    f"{BEST}/{CONFIG}": (_JSON % b"classes", OF_MODEL[4:7]),
+    f"{MODEL}/{CONFIG}": (_JSON % b"classes", _BESIDE_CONFIG[MODEL]),
+    MODEL_THRESHOLDS: (_JSON % b"weights_sha256", ()),
+    f"{BEST}/{CONFIG}": (_JSON % b"classes", _BESIDE_CONFIG[BEST]),
     SWEEP: (_JSON % b"validation", ()),
     "trials.csv": (rb"method,status,steps_taken,accuracy,neighbours,identity_share(,(%b))*\n" % _SEARCHED, ()),
     METRIC_CONFIG: (_JSON % b"method", OF_METRIC),

@@ -58,8 +58,9 @@ class LocalLocation(Location):
 
     def delete_all(self) -> None:
         super().delete_all()
-        with suppress(OSError):  # It may have held only folders, which went with their files.
-            Path(self.path).rmdir()
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            with suppress(OSError):
+                Path(folder).rmdir()
 
     def remove_drafts(self) -> None:
         with self._explained():

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from unidist.data.table import Floats
-from unidist.models.cascade_rcnn.model import LOSSES
+from unidist.models.protocol import LOSSES
 from unidist.parsing.csv_files import csv_bytes
 from unidist.storage import Location
 from unidist.training import EVENTS

@@ -16,9 +16,10 @@ from unidist.data.images.decoding import UndecodableError, decode_image
 from unidist.data.masks import encode_given
 from unidist.data.table import Annotations, Floats, Indices, run_starts
 from unidist.errors import InputError
-from unidist.models.cascade_rcnn.heads import IGNORED, NEGATIVE, POSITIVE
-from unidist.models.cascade_rcnn.model import Example
+from unidist.models import FEATURES_SUFFIX
+from unidist.models.features import decode_features
 from unidist.models.pixels import resized_masks, resized_pixels, resized_size
+from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example
 from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
 from unidist.training.sampling import Draw, Sampler, image_weights
@@ -41,6 +42,7 @@ class TrainingSet:
     ancestors: Sequence[Sequence[int]] = ()  # the model's classes above each label
     share: float = 1  # of the draws, against the other data sets
     validation: Annotations | None = None
+    unjudged: int = 0  # So many last labels have only some of their boxes, so the background says nothing about them.
 
     @classmethod
     def of(
@@ -61,13 +63,17 @@ class TrainingSet:
             columns=np.array(columns),
         )
 
+    @property
+    def judged_columns(self) -> list[int]:
+        return self.columns[: len(self.columns) - self.unjudged].tolist()
+
     def rules(self, classes: int, recipe: Recipe) -> Tensor:
         """Return, as (C + 1, C), whether a region is `POSITIVE`, `NEGATIVE` or `IGNORED` for each classifier.
 
         There is a row for the regions of each class, and a last one for background.
         """
         rules = torch.full((classes + 1, classes), IGNORED if recipe.ignore_unlabelled else NEGATIVE, dtype=torch.int8)
-        rules[:, self.columns.tolist()] = NEGATIVE
+        rules[:, self.judged_columns] = NEGATIVE
         if recipe.hierarchy_loss:
             for column, ancestors in zip(self.columns.tolist(), self.ancestors, strict=False):
                 rules[list(ancestors), column] = IGNORED  # An animal may well be a cat.
@@ -163,7 +169,7 @@ class ExampleLoader:
         """Return whether a slot's first draw is tall, and its padded area, without reading the image."""
         random = self._random(step, slot)
         draw = self._draw(step, slot, random)
-        size = resized_size(self._size(draw), self._recipe.architecture.image_size, self._draw_scale(random))
+        size = resized_size(self._size(draw), self._recipe.architecture, self._draw_scale(random))
         return self._is_tall(draw), math.prod(math.ceil(side / _PADDED_TO) for side in size)
 
     def _draw_scale(self, random: np.random.Generator) -> float:
@@ -172,12 +178,17 @@ class ExampleLoader:
         return random.choice(np.linspace(_SMALLEST_SCALE, 1, sizes)) if sizes else random.uniform(_SMALLEST_SCALE, 1)
 
     def _augmented(self, draw: Draw, random: np.random.Generator) -> Example:
-        """Read the image, resize it, and perhaps flip it, along with its boxes and masks."""
+        """Read the image, resize it, and perhaps flip it, along with its boxes and masks. Features stay as they are."""
         dataset, row = self._sets[draw.dataset], draw.image
         annotations = dataset.annotations
         file, size = annotations.image_file(row)
-        image = decode_image(self._cache.read(annotations, row), file, size)
-        pixels, scale = resized_pixels(image, self._recipe.architecture.image_size, self._draw_scale(random))
+        data = self._cache.read(annotations, row)
+        features = decode_features(data, file) if file.suffix == FEATURES_SUFFIX else []
+        if features:
+            pixels, scale = torch.zeros(3, 1, 1), 1 / torch.tensor(size * 2)
+        else:
+            image = decode_image(data, file, size)
+            pixels, scale = resized_pixels(image, self._recipe.architecture, self._draw_scale(random))
         _, height, width = pixels.shape
 
         box_rows = slice(dataset.first_box[row], dataset.first_box[row + 1])
@@ -186,7 +197,7 @@ class ExampleLoader:
         corners[:, 2:] += corners[:, :2]
         run_lengths = annotations.boxes.mask[box_rows].to_pylist()
         masks = resized_masks(run_lengths, size, pixels) if any(run_lengths) else None
-        if random.random() < 0.5:
+        if not features and random.random() < 0.5:
             pixels = pixels.flip(2)
             corners[:, [0, 2]] = width - corners[:, [2, 0]]
             masks = None if masks is None else masks.flip(2)
@@ -202,4 +213,5 @@ class ExampleLoader:
             masks=None if masks is None else masks[visible],
             dataset=draw.dataset,
             name=str(file),
+            features=features,
         )

@@ -1,10 +1,11 @@
 """The training loop. It runs alone, or as one rank of a torch process group that someone else set up."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -15,9 +16,9 @@ from torch.nn.parallel import DistributedDataParallel
 from unidist.console import log
 from unidist.errors import TrainingError
 from unidist.models import MODEL_FILES
-from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN, Example
-from unidist.models.cascade_rcnn.rows import with_new_rows
-from unidist.models.cascade_rcnn.weights import load_starting_weights
+from unidist.models.architecture import Architecture, Rivalry
+from unidist.models.protocol import LOSSES, Example, Model
+from unidist.models.rows import freeze_all_but_rows, merge_rows
 from unidist.models.saved import load_model, save_model
 from unidist.storage import Location
 from unidist.training import BEST, CHECKPOINTS, LOSS_CURVE, VALIDATION_CURVE
@@ -26,10 +27,12 @@ from unidist.training.curves import losses_bytes, validation_bytes, write_events
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.recipe import Recipe
 from unidist.training.state import State
-from unidist.training.validation import validate
+from unidist.training.validation import sample_of, validate
 
 RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
 _STEPS_IN_SHOWN_LOSS = 20
+_GLIMPSES, _IMAGES_IN_A_GLIMPSE = 8, 40
+_STEPS_BETWEEN_GLIMPSES = (100, 1000)  # at least and at most
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class TrainingJob:
     folder: Location  # receives the checkpoints, the curves and the models
     start: Location | None = None  # a saved model to go on from
     weights: Location | None = None  # or a file of other weights, of which all that fits is loaded
-    rows_only: bool = False  # train a new classifier on `start`, and nothing else
+    rows_only: bool = False  # train the classifier, and nothing else
+    start_rows: list[list[int]] | None = None  # the rows of `start` that each class begins with, if not its own
+    rivalry: Rivalry | None = None
     checkpoint_seconds: float = 120
     validate_every: int = 0  # steps
     loading: Loading = Loading()  # noqa: RUF009
@@ -58,8 +63,13 @@ class TrainingJob:
     def validates_after(self, steps: int) -> bool:
         return self.validate_every > 0 and (steps % self.validate_every == 0 or steps == self.recipe.steps)
 
+    def glimpses_after(self, steps: int) -> bool:
+        fewest, most = _STEPS_BETWEEN_GLIMPSES
+        interval = min(max(self.recipe.steps // _GLIMPSES, fewest), most)
+        return steps % interval == 0 and any(dataset.validation for dataset in self.sets)
 
-def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> CascadeRCNN:
+
+def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> Model:
     """Train, or resume. Rank 0 writes the files, and calls `report(finished steps, note)`."""
     recipe = job.recipe
     rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
@@ -79,6 +89,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
 
     started = last_checkpoint = time.monotonic()
     saving: Future[None] | None = None
+    glimpses: list[float] = []
     with ThreadPoolExecutor(1) as background:
         for step in steps:
             try:
@@ -92,6 +103,8 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                 ) from error
             done = step + 1
             is_best = job.validates_after(done) and _validate(model, state, job, done, rank, ranks)
+            if job.glimpses_after(done):
+                glimpses.append(_glimpse(model, job, rank, ranks))
             if rank != 0:
                 continue
             if is_best:
@@ -101,8 +114,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                     saving.result()  # One is written at a time, and its failure ends the training.
                 saving = background.submit(_save_checkpoint, job, done, state.tensors())
                 last_checkpoint = time.monotonic()
-            recent_losses = state.curve[:done][-_STEPS_IN_SHOWN_LOSS:, : len(LOSSES)]
-            report(done, f"loss {recent_losses.sum(dim=1).mean():.3f}")
+            report(done, _progress_note(state, done, glimpses))
     if saving:
         saving.result()
 
@@ -117,31 +129,41 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
     return model
 
 
-def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[CascadeRCNN, State, int]:
+def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Model, State, int]:
     """Return the model, its state, and the number of finished steps."""
     found = [job.checkpoints.newest() if rank == 0 else None]
     if ranks > 1:  # One rank chooses, so all start from the same step.
         distributed.broadcast_object_list(found)
     finished, checkpoint = found[0] or (0, None)
-    recipe = job.recipe
-    torch.manual_seed(recipe.seed)
-    if job.start:
-        model = load_model(job.start)
-        if job.rows_only:
-            model = with_new_rows(model, job.classes)
-    else:
-        pretrained = recipe.weights == "pretrained" and not checkpoint
-        model = CascadeRCNN(recipe.architecture, job.classes, pretrained=pretrained)
-        if job.weights and not checkpoint:
-            summary = load_starting_weights(model, job.weights)
-            if rank == 0:
-                log.info("%s", summary)
-    state = State(model.to(device).train(), recipe, len(job.sets))
+    torch.manual_seed(job.recipe.seed)
+    model = _first_model(job, is_resumed=bool(checkpoint), rank=rank)
+    state = State(model.to(device).train(), job.recipe, len(job.sets))
     if checkpoint:
         state.restore(checkpoint)
         if rank == 0:
             log.info("Resuming after step %d.", finished)
     return model, state, finished
+
+
+def _first_model(job: TrainingJob, *, is_resumed: bool, rank: int) -> Model:
+    if job.start:
+        model = load_model(job.start)
+        if job.start_rows is not None:
+            model = merge_rows(model, job.start_rows, job.rivalry)
+        if job.rows_only:
+            freeze_all_but_rows(model)
+        return model
+    from unidist.models.cascade_rcnn.model import CascadeRCNN
+    from unidist.models.cascade_rcnn.weights import load_starting_weights
+
+    assert isinstance(job.recipe.architecture, Architecture)
+    pretrained = job.recipe.weights == "pretrained" and not is_resumed
+    model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=pretrained)
+    if job.weights and not is_resumed:
+        summary = load_starting_weights(model, job.weights)
+        if rank == 0:
+            log.info("%s", summary)
+    return model
 
 
 def _accumulate_gradients(
@@ -172,12 +194,12 @@ def _accumulate_gradients(
     return record
 
 
-def _validate(model: CascadeRCNN, state: State, job: TrainingJob, done: int, rank: int, ranks: int) -> bool:
+def _validate(model: Model, state: State, job: TrainingJob, done: int, rank: int, ranks: int) -> bool:
     """Add each data set's AP to the state, and return whether their mean is the best so far."""
     aps = [np.nan] * len(job.sets)
     for index, dataset in enumerate(job.sets):
         if dataset.validation is not None:
-            aps[index] = validate(model, dataset.validation, dataset.columns.tolist(), rank, ranks)
+            aps[index] = validate(model, dataset.validation, dataset.judged_columns, rank, ranks, "AP")
     state.validation = torch.cat([state.validation, torch.tensor([[done, *aps]], dtype=torch.float64)])
     if np.isnan(aps).all():
         return False
@@ -185,6 +207,23 @@ def _validate(model: CascadeRCNN, state: State, job: TrainingJob, done: int, ran
         figures = [f"{name} {ap:.3f}" for name, ap in zip(job.dataset_names, aps, strict=True) if not np.isnan(ap)]
         log.info("Validation AP after step %d: %s.", done, ", ".join(figures))
     return int(state.validation[:, 1:].nanmean(dim=1).argmax()) == len(state.validation) - 1
+
+
+def _glimpse(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
+    """Return the mean AP50 on a few validation images. Unlike the loss, it tells whether the training goes well."""
+    each = math.ceil(_IMAGES_IN_A_GLIMPSE / len(job.sets))
+    samples = [(sample_of(dataset.validation, each), dataset) for dataset in job.sets if dataset.validation]
+    aps = [
+        validate(model, replace(sample, protocol="coco"), dataset.judged_columns, rank, ranks, "AP50")
+        for sample, dataset in samples
+    ]
+    return float(torch.tensor(aps).nanmean())
+
+
+def _progress_note(state: State, done: int, glimpses: list[float]) -> str:
+    if glimpses:
+        return "AP50 on a few validation images " + ", then ".join(f"{ap:.2f}" for ap in glimpses[-2:])
+    return f"loss {state.curve[:done][-_STEPS_IN_SHOWN_LOSS:, : len(LOSSES)].sum(dim=1).mean():.3f}"
 
 
 def _save_checkpoint(job: TrainingJob, done: int, tensors: dict[str, Tensor]) -> None:

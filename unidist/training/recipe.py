@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from unidist.models.architecture import Architecture
+from unidist.models.architecture import AnyArchitecture
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -16,7 +16,7 @@ _FIRST_SHARE = 0.00025  # of the rate, where the warm-up begins
 
 @dataclass(frozen=True)
 class Recipe:
-    architecture: Architecture
+    architecture: AnyArchitecture
     weights: str  # "pretrained", "random", "start", or the checksum of a file
     steps: int
     batch: int

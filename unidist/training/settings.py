@@ -1,7 +1,7 @@
 """What users can set about the model and its training, and the complete recipe that follows from it."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,18 +12,22 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    model_validator,
 )
 
-from unidist.models.architecture import Architecture
-from unidist.parsing.settings import LocationSetting, Settings, resolve_location
+from unidist.models.architecture import AnyArchitecture, Architecture, DetrArchitecture, Tuned
+from unidist.parsing.settings import LocationSetting, PretrainedModel, Settings, resolve_location
 from unidist.state.stage import checksum
 from unidist.storage import Location
 from unidist.training.recipe import SCHEDULES, Precision, Recipe
 
+CPU_MODEL, GPU_MODEL = "facebook/detr-resnet-50", "PekingU/rtdetr_v2_r50vd"  # that `init` suggests
+PRETRAINED = "pretrained"  # the name under which a `model`'s classes are a data set
+
 
 @dataclass(frozen=True)
 class _Preset:
-    architecture: Architecture
+    architecture: Architecture | None  # None for the DETR family, whose models bring their own
     weights: str
     batch: int
     micro_batch: int
@@ -73,6 +77,12 @@ _PRESETS = {
     "small": _Preset(_SMALL, "pretrained", 2, 1, learning_rate=6e-4, epochs=2, step_limits=(900, 5000)),
     "full": _Preset(_FULL, "pretrained", 16, 2, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
 }
+_DETR_PRESETS = {
+    "transformer": _Preset(None, "start", 8, 4, learning_rate=1e-4, epochs=2, step_limits=(300, 5000)),
+    "all": _Preset(None, "start", 16, 4, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
+}
+_DETR_SIZE_ON_CPUS = 448
+_RATE_THAT_KEEPS = 0.2  # of the usual rate, so that the model forgets little
 _SGD_RATE_PER_IMAGE = 0.01 / 16
 
 
@@ -84,6 +94,14 @@ class TrainConfig(Settings):
     preset: Literal["auto", "tiny", "small", "full"] = "auto"
     """The model's size, and the default of every setting left out. `auto` is `full` on GPUs and `small` otherwise,
     chosen when an output first trains and recorded there, so that other machines work on the same run."""
+    model: PretrainedModel | None = None
+    """A trained detector of the DETR family to start from: a name on the Hugging Face hub, or a folder. Without it,
+    a Cascade R-CNN is trained."""
+    tune: Tuned | None = None
+    """What learns in a `model`. With `transformer`, the backbone sees each image once, and its output is kept. The
+    default is `all` in the `full` preset, and `transformer` otherwise."""
+    keep_classes: bool = False
+    """Keep the classes that the `model` was trained on. They join the label space as the data set `pretrained`."""
     backbone: str | None = None
     """The name of a timm model, or detectron2/R50, R101 or R152."""
     weights: Annotated[str | Location, PlainValidator(_weights), PlainSerializer(str)] | None = None
@@ -131,14 +149,32 @@ class TrainConfig(Settings):
     most_skipped: NonNegativeInt = 100
     """The most undecodable images that a worker skips before it gives up."""
 
+    @model_validator(mode="after")
+    def _fits_the_family(self) -> Self:
+        for key in ("backbone", "weights", "masks") if self.model else ("tune", "keep_classes"):
+            if getattr(self, key) and self.model:
+                raise ValueError(f"`{key}` is for the Cascade R-CNN. Take out that, or `model`")
+            if getattr(self, key):
+                raise ValueError(f"`{key}` needs a `model`, such as facebook/detr-resnet-50")
+        return self
+
+    @property
+    def model_settings(self) -> tuple[int | None, Tuned]:
+        """The image size of the `model`, or None for its own; and what is tuned in it."""
+        if self.preset == "full":
+            return self.image_size, self.tune or "all"
+        return self.image_size or _DETR_SIZE_ON_CPUS, self.tune or "transformer"
+
     @property
     def weights_file(self) -> Location | None:
         return self.weights if isinstance(self.weights, Location) and self.start is None else None
 
-    def recipe(self, *, images: int) -> Recipe:
-        """Fill in what is left out, for this number of training images."""
+    def recipe(self, *, images: int, architecture: AnyArchitecture | None = None) -> Recipe:
+        """Fill in what is left out, for this number of training images. A model to start from has an `architecture`."""
         # The pipeline resolves `auto`, except in an output that has never trained.
         preset = _PRESETS["small" if self.preset == "auto" else self.preset]
+        if isinstance(architecture, DetrArchitecture):
+            preset = _DETR_PRESETS[architecture.tuned]
         if self.start:
             weights = "start"
         elif self.weights_file:
@@ -155,14 +191,19 @@ class TrainConfig(Settings):
             usual_steps = SCHEDULES[self.schedule][-1]
         optimizer = self.optimizer or ("adamw" if self.schedule == "cosine" else "sgd")
         usual_rate = _SGD_RATE_PER_IMAGE * batch if optimizer == "sgd" else preset.learning_rate
-        return Recipe(
-            architecture=replace(
+        if architecture is None:
+            assert preset.architecture is not None
+            architecture = replace(
                 preset.architecture,
                 backbone=self.backbone or preset.architecture.backbone,
                 norm="group" if weights == "random" else "frozen",
                 masks=self.masks,
                 image_size=self.image_size or preset.architecture.image_size,
-            ),
+            )
+        if self.keep_classes:
+            usual_rate *= _RATE_THAT_KEEPS
+        return Recipe(
+            architecture=architecture,
             weights=weights,
             steps=self.steps or usual_steps,
             batch=batch,

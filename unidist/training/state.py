@@ -1,22 +1,30 @@
 """All that changes in training, and so all that a checkpoint holds."""
 
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 
-from unidist.models.cascade_rcnn.model import LOSSES, CascadeRCNN
+from unidist.models.protocol import LOSSES, Model
 from unidist.training.recipe import Recipe
 
 _ADAMW_DECAY, _LARGEST_NORM = 0.05, 5.0
 _SGD_DECAY, _MOMENTUM, _LARGEST_VALUE = 1e-4, 0.9, 1.0
 
+_ByRate = dict[float, list[nn.Parameter]]
+
 
 class State:
     """The model, its optimiser and gradient scaler, and the curves so far."""
 
-    def __init__(self, model: CascadeRCNN, recipe: Recipe, datasets: int) -> None:
+    def __init__(self, model: Model, recipe: Recipe, datasets: int) -> None:
         self._model, self._recipe = model, recipe
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._optimizer = _sgd(self._parameters) if recipe.optimizer == "sgd" else _adamw(self._parameters)
+        by_rate: _ByRate = {}
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                by_rate.setdefault(model.rate_factor(name), []).append(parameter)
+        self._optimizer = _sgd(by_rate) if recipe.optimizer == "sgd" else _adamw(by_rate)
         self.scaler = torch.GradScaler(model.mean.device.type, enabled=recipe.precision == "float16")
         # For each step: the `LOSSES`; then for each data set its images, and their summed class and box losses.
         self.curve = torch.zeros(recipe.steps, len(LOSSES) + 3 * datasets)
@@ -36,7 +44,7 @@ class State:
         else:
             nn.utils.clip_grads_with_norm_(self._parameters, _LARGEST_NORM, norm, foreach=True)
         for group in self._optimizer.param_groups:
-            group["lr"] = self._recipe.rate_at(step)
+            group["lr"] = group["rate_factor"] * self._recipe.rate_at(step)
         self.scaler.step(self._optimizer)
         self.scaler.update()
         self._optimizer.zero_grad()
@@ -71,15 +79,19 @@ class State:
         self.validation = tensors["validation"].clone()
 
 
-def _sgd(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-    optimizer = torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
-    for parameter in parameters:  # The fused step cannot start some later than others, or skip the first.
+def _sgd(by_rate: _ByRate) -> torch.optim.Optimizer:
+    groups = [{"params": parameters, "rate_factor": factor} for factor, parameters in by_rate.items()]
+    optimizer = torch.optim.SGD(groups, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
+    for parameter in chain(*by_rate.values()):  # The fused step cannot start some later than others, or skip the first.
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
 
 
-def _adamw(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-    weights = [parameter for parameter in parameters if parameter.ndim > 1]
-    biases = [parameter for parameter in parameters if parameter.ndim <= 1]
-    groups = [{"params": weights, "weight_decay": _ADAMW_DECAY}, {"params": biases, "weight_decay": 0.0}]
+def _adamw(by_rate: _ByRate) -> torch.optim.Optimizer:
+    groups = []
+    for factor, parameters in by_rate.items():
+        weights = [parameter for parameter in parameters if parameter.ndim > 1]
+        biases = [parameter for parameter in parameters if parameter.ndim <= 1]
+        groups.append({"params": weights, "weight_decay": _ADAMW_DECAY, "rate_factor": factor})
+        groups.append({"params": biases, "weight_decay": 0.0, "rate_factor": factor})
     return torch.optim.AdamW(groups, fused=True)

@@ -9,21 +9,21 @@ import numpy as np
 from torch import distributed
 
 from unidist.data.table import Annotations, Arrays, Detections
-from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.prediction import outputs
+from unidist.models.protocol import Model
 from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
 
 MOST_IMAGES = 200  # of a data set
 
 
-def sample_of(split: Annotations) -> Annotations:
+def sample_of(split: Annotations, most: int = MOST_IMAGES) -> Annotations:
     """Choose the images to validate on: always the same ones."""
     count = len(split.images)
-    return split.of_images(np.sort(np.random.default_rng(0).permutation(count)[:MOST_IMAGES]))
+    return split.of_images(np.sort(np.random.default_rng(0).permutation(count)[:most]))
 
 
-def validate(model: CascadeRCNN, split: Annotations, columns: Sequence[int], rank: int, ranks: int) -> float:
-    """Return the AP, the same on every rank; NaN without boxes."""
+def validate(model: Model, split: Annotations, columns: Sequence[int], rank: int, ranks: int, figure: str) -> float:
+    """Return a figure such as AP, the same on every rank; NaN without boxes."""
     from unidist.scoring.scores import score
 
     shard = [(row, *split.image_file(row)) for row in range(rank, len(split.images), ranks)]
@@ -33,5 +33,5 @@ def validate(model: CascadeRCNN, split: Annotations, columns: Sequence[int], ran
     by_rank: list[Arrays | None] = [found] * ranks
     if ranks > 1:
         distributed.all_gather_object(by_rank, found)
-    ap = score(split, Detections.concatenate([Detections(**part) for part in by_rank if part]))["AP"]
+    ap = score(split, Detections.concatenate([Detections(**part) for part in by_rank if part]))[figure]
     return np.nan if ap is None else ap

@@ -1,6 +1,6 @@
 """Hearing all witnesses that are at hand, and costing merges by their votes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +30,7 @@ def seat_jury(
     names: NameEmbeddings | None,
     heads: Witness | None = None,
     heads_kinship: Floats | None = None,
+    described: Collection[int] = (),
 ) -> Jury:
     """Return the jury of the witnesses that there are. Without their embeddings, names count where they are equal."""
     shape = (len(labels), len(labels))
@@ -37,10 +38,10 @@ def seat_jury(
     sure_pairs = heads.votes >= CLEAR if heads else np.zeros(shape, bool)
     kinship = np.full(shape, UNRELATED) if heads_kinship is None else heads_kinship
     if crops is None:
-        return Jury([names_witness(labels, names, sure_pairs), *witnesses], kinship)
+        return Jury([names_witness(labels, names, sure_pairs, described), *witnesses], kinship)
 
     appearance = Appearance.of(crops, len(labels))
-    of_names = names_witness(labels, names, sure_pairs | sure_looks(appearance, labels))
+    of_names = names_witness(labels, names, sure_pairs | sure_looks(appearance, labels), described)
     jury = Jury([looks_witness(appearance, labels), of_names, *witnesses], kinship)
     of_crops = BreadthTest(appearance, labels, jury.votes, of_names.similarity).votes()
     # A head fires on much that is not its kind, so where the crops can tell, it only adds to their word.

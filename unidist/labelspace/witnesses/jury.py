@@ -25,6 +25,7 @@ class Witness:
     votes: Floats  # (labels, labels); 0 where it abstains
     abstains: Mapping[int, str]  # why it says nothing about a label
     silence: str = ""  # why it says nothing about any other pair
+    can_lie: bool = False  # so that its word alone never makes a merge sure
 
     def statement(self, first: int, second: int) -> str:
         """Return its judgement of a pair, as a sentence without a full stop."""
@@ -85,7 +86,8 @@ class Jury:
         speakers = np.sum([~np.isnan(witness.similarity) for witness in self.witnesses], axis=0)
         has_opponent = np.any([witness.votes <= -CLEAR for witness in self.witnesses], axis=0)
         may_be_kin = np.maximum(self.kinship, self.kinship.T) > -SURE
-        return has_opponent | may_be_kin | (self.votes < np.where(speakers > 1, SURE, _SURE_ALONE))
+        is_unchecked = np.all([np.isnan(each.similarity) | each.can_lie for each in self.witnesses], axis=0)
+        return has_opponent | may_be_kin | is_unchecked | (self.votes < np.where(speakers > 1, SURE, _SURE_ALONE))
 
     @cached_property
     def doubts_separation(self) -> Flags:

@@ -1,7 +1,8 @@
 """The witness that compares two labels' names, by a sentence model's embeddings. Names can lie, so trust is earned."""
 
 import re
-from collections.abc import Sequence, Set
+from collections import Counter
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ _BENEFIT_OF_DOUBT = (1.0, 1.3)  # as if so many of so many sure pairs had agreed
 
 @dataclass(frozen=True)
 class NameEmbeddings(Columns):
-    """A label may have two rows, for its name and its description, or none."""
+    """A label's row is of its description, or else of its name. It has none if that means nothing."""
 
     label: Indices
     vector: Floats  # (n, d), of length 1
@@ -40,6 +41,20 @@ def is_meaningful(label: Label) -> bool:
     return bool(spelled) and not is_numbered and not is_letter and not label.name.startswith("/m/")
 
 
+def meaningful(labels: Sequence[Label]) -> list[bool]:
+    """Also rule out a series such as `class_id_7` or `type_b`, if it makes up most of its data set."""
+
+    def series(label: Label) -> tuple[str, ...] | None:
+        *stem, last = words_of(label.name) or [""]
+        return (label.dataset, *stem) if last.isdecimal() or (len(last) == 1 and last.isascii()) else None
+
+    lengths, sizes = Counter(map(series, labels)), Counter(label.dataset for label in labels)
+    return [
+        is_meaningful(label) and not (series(label) and lengths[series(label)] > max(sizes[label.dataset] / 2, 1))
+        for label in labels
+    ]
+
+
 def as_phrases(names: Sequence[str], vocabulary: Set[str]) -> list[str]:
     """Return each name in plain words. An unknown word is cut into two known ones, as `diningtable` is."""
     split = [words_of(name) for name in names]
@@ -53,12 +68,15 @@ def as_phrases(names: Sequence[str], vocabulary: Set[str]) -> list[str]:
     return [" ".join(part for word in words for part in parts(word)) for words in split]
 
 
-def compare_names(labels: Sequence[Label], embeddings: NameEmbeddings | None) -> Floats:
+def compare_names(
+    labels: Sequence[Label], embeddings: NameEmbeddings | None, described: Collection[int] = ()
+) -> Floats:
     """Return (labels, labels) similarities, or NaN where names say nothing. Without embeddings, only equal ones do."""
     similarity = np.full((len(labels), len(labels)), np.nan)
     if embeddings is not None:
-        np.fmax.at(similarity, np.ix_(embeddings.label, embeddings.label), embeddings.vector @ embeddings.vector.T)
-    spelling = np.array(["".join(words_of(label.name)) if is_meaningful(label) else "" for label in labels])
+        similarity[np.ix_(embeddings.label, embeddings.label)] = embeddings.vector @ embeddings.vector.T
+    spelling = np.where(meaningful(labels), ["".join(words_of(label.name)) for label in labels], "")
+    spelling[list(described)] = ""
     similarity[(spelling[:, None] == spelling) & (spelling != "")] = 1
     return similarity
 
@@ -82,9 +100,13 @@ def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags)
     return np.minimum(trust, trust.T) * 10 * np.nan_to_num(distance)
 
 
-def names_witness(labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags) -> Witness:
-    similarity = compare_names(labels, embeddings)
+def names_witness(
+    labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags, described: Collection[int] = ()
+) -> Witness:
+    similarity = compare_names(labels, embeddings, described)
     is_silent = np.isnan(similarity.diagonal())
     abstains = {label: f"{name} has no meaning" for label, name in enumerate(references(labels)) if is_silent[label]}
     votes = WEIGHT * name_feature(similarity, labels, sure_pairs)
-    return Witness("names", similarity, votes, abstains, "they differ, and there is no model to compare them")
+    return Witness(
+        "names", similarity, votes, abstains, "they differ, and there is no model to compare them", can_lie=True
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import timm
@@ -9,12 +10,18 @@ import torch
 from detectron2.modeling import Backbone, ResNet
 from detectron2.modeling.backbone import BasicStem
 from torch import Tensor, nn
+from torch.nn import functional
 
 from unidist.errors import InputError, suggest
 from unidist.models.architecture import Architecture
 
 STRIDES = {"c3": 8, "c4": 16, "c5": 32}
 _DETECTRON2_DEPTHS = {"detectron2/R50": 50, "detectron2/R101": 101, "detectron2/R152": 152}
+_REQUESTS_FOR_ANY_SIZE: tuple[dict[str, Any], ...] = (
+    {},
+    {"dynamic_img_size": True, "dynamic_img_pad": True},
+    {"strict_img_size": False},
+)
 
 
 class PixelFormat(NamedTuple):
@@ -46,15 +53,17 @@ def build_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[Bac
 
 
 class TimmBackbone(Backbone):
+    """A plain vision transformer has one resolution. Its last features are resampled to each of the `STRIDES`."""
+
     def __init__(self, architecture: Architecture, *, pretrained: bool) -> None:
         super().__init__()
-        self.body = _create(architecture, pretrained)
+        self.body = _create_for_any_size(architecture, pretrained)
         levels = self.body.feature_info
         position = {stride: index for index, stride in enumerate(levels.reduction())}
-        if not set(STRIDES.values()) <= set(position):
+        self._is_plain = len(position) == 1
+        if not self._is_plain and not set(STRIDES.values()) <= set(position):
             raise InputError(f"train.backbone: '{architecture.backbone}' has no features at strides 8, 16 and 32.")
-        _check_any_size(self.body, architecture.backbone, position[32])
-        self._positions = {name: position[stride] for name, stride in STRIDES.items()}
+        self._positions = {name: -1 if self._is_plain else position[stride] for name, stride in STRIDES.items()}
         self._out_features = list(STRIDES)
         self._out_feature_strides = STRIDES
         self._out_feature_channels = {name: levels.channels()[index] for name, index in self._positions.items()}
@@ -80,7 +89,16 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.body(images)
-        return {name: features[index] for name, index in self._positions.items()}
+        if getattr(self.body, "output_fmt", None) == "NHWC":
+            features = [level.permute(0, 3, 1, 2) for level in features]
+        if not self._is_plain:
+            return {name: features[index] for name, index in self._positions.items()}
+        normalised = functional.normalize(features[-1]) * math.sqrt(self._out_feature_channels["c5"])
+        height, width = images.shape[2:]
+        return {
+            name: functional.interpolate(normalised, (height // stride, width // stride), mode="bilinear")
+            for name, stride in STRIDES.items()
+        }
 
 
 def group_norm(channels: int, **_: Any) -> nn.GroupNorm:
@@ -88,20 +106,8 @@ def group_norm(channels: int, **_: Any) -> nn.GroupNorm:
     return nn.GroupNorm(math.gcd(32, channels // 8) if channels % 8 == 0 else 1, channels)
 
 
-def _check_any_size(body: Any, name: str, level: int) -> None:
-    """Refuse a network that needs one size of image, or puts channels last, as many transformers do."""
-    advice = f"train.backbone: '{name}' does not take images of any size, channels first. Choose a convolutional one."
-    try:
-        with torch.no_grad():
-            shape = body.eval()(torch.zeros(1, 3, 64, 96))[level].shape
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(advice) from error
-    if shape[2:] != (2, 3):
-        raise InputError(advice)
-    body.train()
-
-
-def _create(architecture: Architecture, pretrained: bool) -> Any:
+def _create_for_any_size(architecture: Architecture, pretrained: bool) -> Any:
+    """Build a network that takes images of any size. Transformers have to be asked for that, each in its own way."""
     name = architecture.backbone
     if not timm.is_model(name):
         raise InputError(
@@ -109,9 +115,17 @@ def _create(architecture: Architecture, pretrained: bool) -> Any:
         )
     options = {"norm_layer": group_norm} if architecture.norm == "group" else {}
     try:
-        return timm.create_model(name, features_only=True, pretrained=pretrained, **options)
+        body = timm.create_model(name, features_only=True, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub's client raise many unrelated types
         advice = "Choose a ResNet."
         if pretrained:
             advice = "Its weights come from huggingface.co; without access, set `train.weights: random`."
         raise InputError(f"train.backbone: cannot build '{name}': {error} {advice}") from error
+    for request in _REQUESTS_FOR_ANY_SIZE:
+        with suppress(AssertionError, RuntimeError, TypeError), torch.no_grad():
+            if request:
+                body = timm.create_model(name, features_only=True, pretrained=pretrained, **options, **request)
+            body.eval()(torch.zeros(1, 3, 64, 96))
+            return body.train()
+    advice = "Random weights need a ResNet." if options else "Choose a convolutional one, a Swin or a ViT."
+    raise InputError(f"train.backbone: '{name}' does not take images of any size. {advice}")

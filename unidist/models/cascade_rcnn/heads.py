@@ -1,6 +1,5 @@
 """Cascade box heads with a sigmoid classifier, and their losses."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,12 +15,11 @@ from torch.nn import functional
 
 from unidist.models.architecture import Architecture
 from unidist.models.cascade_rcnn.masks import MaskHead
+from unidist.models.protocol import IGNORED, POSITIVE, PRIOR_LOGIT
 
 POOLED_LEVELS = {"p3": 8, "p4": 16, "p5": 32}
 # For each stage: the IoU that makes a region foreground, and the scale of its box offsets.
 STAGES = ((0.5, (10.0, 10.0, 5.0, 5.0)), (0.6, (20.0, 20.0, 10.0, 10.0)), (0.7, (30.0, 30.0, 15.0, 15.0)))
-POSITIVE, NEGATIVE, IGNORED = 1, 0, -1
-PRIOR = 0.01  # every class's first score, so that background does not swamp the first steps
 
 
 class Predictor(nn.Module):
@@ -33,7 +31,7 @@ class Predictor(nn.Module):
         self.cls_score = nn.Linear(width, classes)
         self.bbox_pred = nn.Linear(width, 4)
         nn.init.normal_(self.cls_score.weight, std=0.01)
-        nn.init.constant_(self.cls_score.bias, math.log(PRIOR / (1 - PRIOR)))
+        nn.init.constant_(self.cls_score.bias, PRIOR_LOGIT)
         nn.init.normal_(self.bbox_pred.weight, std=0.001)
         nn.init.zeros_(self.bbox_pred.bias)
 

@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Self
 
 import torch
 from detectron2.modeling import FPN
@@ -14,40 +13,20 @@ from detectron2.modeling.matcher import Matcher
 from detectron2.modeling.proposal_generator import RPN, StandardRPNHead
 from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import EventStorage
-from torch import Tensor, nn
+from torch import Tensor
 
-from unidist.models.architecture import Architecture
+from unidist.models import CASCADE_FORMAT
+from unidist.models.architecture import Architecture, Rivalry
 from unidist.models.cascade_rcnn.backbone import build_backbone, group_norm
 from unidist.models.cascade_rcnn.heads import POOLED_LEVELS, SigmoidCascade
+from unidist.models.config import CascadeConfig
+from unidist.models.protocol import Example, Model, Prediction, Rows
 
-LOSSES = ("proposal_class", "proposal_box", "class", "box", "mask")
 _LEVELS = {"p3": 8, "p4": 16, "p5": 32, "p6": 64, "p7": 128}
 
 
-@dataclass(frozen=True)
-class Example:
-    """One training image."""
-
-    pixels: Tensor  # (3, H, W) RGB bytes
-    corners: Tensor  # (n, 4)
-    classes: Tensor  # (n,), in [0, C)
-    rules: Tensor  # (C + 1, C): see `classification_loss`
-    masks: Tensor | None = None  # (n, H, W) booleans, all False for an object without a mask
-    dataset: int = 0
-    name: str = ""
-
-
-class Prediction(NamedTuple):
-    """The network's answer for one image, before any threshold or NMS."""
-
-    corners: Tensor  # (R, 4)
-    logits: Tensor  # (R, stages, C)
-    levels: list[Tensor]  # of the pyramid
-
-
-class CascadeRCNN(nn.Module):
-    mean: Tensor
-    deviation: Tensor
+class CascadeRCNN(Model):
+    architecture: Architecture
 
     def __init__(self, architecture: Architecture, classes: int, *, pretrained: bool = False) -> None:
         super().__init__()
@@ -62,8 +41,11 @@ class CascadeRCNN(nn.Module):
         self.register_buffer("mean", torch.tensor(pixel_format.mean).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(pixel_format.deviation).view(3, 1, 1))
 
+    @property
+    def classes(self) -> int:
+        return self.roi_heads.num_classes
+
     def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-        """Return the `LOSSES`, each summed over the images; and for the log, each image's class and box loss."""
         device = self.mean.device
         images = self._normalised([example.pixels for example in examples])
         targets = [_ground_truth(example).to(device) for example in examples]
@@ -77,23 +59,43 @@ class CascadeRCNN(nn.Module):
         return torch.stack([*proposal_losses, *by_image.sum(dim=0), mask_loss]), by_image.detach()
 
     @torch.inference_mode()
-    def predict(self, pixels: Tensor) -> Prediction:
-        """Run the network on one image of (3, H, W) RGB bytes."""
-        images = self._normalised([pixels])
-        features = self.backbone(images.tensor)
-        (proposals,), _ = self.proposal_generator(images, features)
-        levels = [features[name] for name in POOLED_LEVELS]
-        corners, logits = self.roi_heads.predict(levels, proposals)
-        usable = corners.isfinite().all(dim=1)
-        boxes = Boxes(corners[usable])
-        boxes.clip(images.image_sizes[0])
-        return Prediction(boxes.tensor, logits[usable], levels)
+    def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
+        return self._predict(self._normalised(images))
+
+    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        (prediction,) = self._predict(self._normalised([pixels[0]]))
+        return prediction.corners[None], prediction.logits[None]
 
     @torch.inference_mode()
     def mask_logits(self, prediction: Prediction, regions: Tensor) -> Tensor:
-        """Return the mask logits of some regions. Masks are slow, so `predict` does not make them for all."""
         assert self.roi_heads.mask_head is not None
-        return self.roi_heads.mask_head.logits(prediction.levels, [prediction.corners[regions]])
+        return self.roi_heads.mask_head.logits(list(prediction.levels), [prediction.corners[regions]])
+
+    def is_classifier(self, name: str) -> bool:
+        return ".cls_score." in name
+
+    def new_rows(self, classes: int) -> Rows:
+        return CascadeRCNN(self.architecture, classes).rows()
+
+    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
+        result = type(self)(self.architecture, len(next(iter(rows.values()))))
+        result.load_state_dict(self.state_dict() | rows)
+        return result
+
+    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return vars(CascadeConfig(CASCADE_FORMAT, self.classes, self.architecture)), self.state_dict()
+
+    def _predict(self, images: ImageList) -> list[Prediction]:
+        features = self.backbone(images.tensor)
+        predictions = []
+        for row, proposals in enumerate(self.proposal_generator(images, features)[0]):
+            levels = [features[name][row : row + 1] for name in POOLED_LEVELS]
+            corners, logits = self.roi_heads.predict(levels, proposals)
+            usable = corners.isfinite().all(dim=1)
+            boxes = Boxes(corners[usable])
+            boxes.clip(images.image_sizes[row])
+            predictions.append(Prediction(boxes.tensor, logits[usable], levels))
+        return predictions
 
     def _normalised(self, images: Sequence[Tensor]) -> ImageList:
         """Return the images as the backbone expects them, padded to one size."""

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from unidist.errors import InputError
 from unidist.models.cascade_rcnn.model import CascadeRCNN
-from unidist.models.cascade_rcnn.rows import CLASSIFIER
 from unidist.storage import Location
 
 _BACKBONE = "backbone.bottom_up."
@@ -44,7 +43,7 @@ def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
         # A file may hold a whole detector, or a backbone alone.
         spellings = (name, _BACKBONE + name, f"{_BACKBONE}body.{name}")
         key = next((key for key in spellings if key in wanted and wanted[key].shape == tensor.shape), None)
-        if key is None or CLASSIFIER in key or key in ("mean", "deviation"):
+        if key is None or model.is_classifier(key) or key in ("mean", "deviation"):
             unused.append(name)
         else:
             fitting[key] = tensor

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from unidist.config import Config
 from unidist.console import log
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
+from unidist.data.classes import Classes
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
 from unidist.data.images.inspection import IMAGES_PER_SHARD, ImageFile, inspect_here, inspect_images
 from unidist.data.labels import Label, find_label
@@ -14,17 +15,19 @@ from unidist.data.parents import Parents, ancestors_across, with_parents
 from unidist.data.table import Annotations, Arrays, joined_arrays
 from unidist.errors import InputError, SourceError
 from unidist.parallel import in_batches
+from unidist.pipeline.stages.pretrained import pretrained_labels
 from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
+from unidist.training.settings import PRETRAINED
 
 
 @dataclass(frozen=True)
 class CheckedData:
     """A config's data sets, in which the check found no error."""
 
-    datasets: list[Dataset]
+    datasets: list[Dataset]  # With `train.keep_classes`, the last has labels and no splits.
     unseen: list[Dataset]  # read only if the images are
     warnings: list[Problem]
     ancestors: dict[Label, list[Label]]  # of every label, in any data set
@@ -61,7 +64,7 @@ def load_data(
     parents = _parents_among_read(config, images)
     datasets = with_parents(datasets, parents, fixed_labels)
     return CheckedData(
-        datasets=[dataset for dataset in datasets if dataset.name in config.datasets],
+        datasets=[dataset for dataset in datasets if dataset.name not in config.unseen],
         unseen=[dataset for dataset in datasets if dataset.name in config.unseen],
         warnings=problems,
         ancestors=ancestors_across(datasets, parents, fixed_labels),
@@ -89,6 +92,8 @@ def check_data(
         by_content=config.identify_images == "content",
     )
     datasets, problems = read_datasets(configs, options)
+    if config.train.keep_classes and config.train.model:
+        datasets.append(Dataset(PRETRAINED, Classes.of(pretrained_labels(workspace, config.train)), {}))
     if not any(problem.severity == "error" for problem in problems):
         try:
             ancestors_across(datasets, _parents_among_read(config, images), fixed_labels)

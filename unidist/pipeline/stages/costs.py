@@ -29,6 +29,7 @@ from unidist.pipeline.stages.predictions import predict_split
 from unidist.pipeline.stages.shards import read_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import array_bytes, checksum
+from unidist.training.settings import PRETRAINED
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _evidence(workspace: Workspace, source: DetectionSource, fixed_classes: int)
         log.info("Testing each of %d heads on every label's boxes.", len(source.labels))
         stage.finish({"evidence.npz": array_bytes(screen(scorer, workspace.cost_mapper).to_arrays())})
     evidence = Evidence.from_arrays(stage.read_arrays("evidence.npz"))
-    counts = zip(references(source.labels[fixed_classes:]), evidence.boxes[fixed_classes:], strict=True)
-    if unscored := [name for name, boxes in counts if not boxes]:
+    counts = list(zip(source.labels, references(source.labels), evidence.boxes, strict=True))[fixed_classes:]
+    if unscored := [name for label, name, boxes in counts if not boxes and label.dataset != PRETRAINED]:
         log.warning("These labels have no validation box, so nothing speaks for merging them: %s.", ", ".join(unscored))
     return evidence

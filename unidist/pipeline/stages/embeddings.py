@@ -1,6 +1,6 @@
 """The stages that run pretrained models: on a sample of each label's boxes, and on its name."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +13,13 @@ from unidist.data.labels import Label, find_label
 from unidist.errors import ModelUnavailableError
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.witnesses.appearance import CropEmbeddings
-from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, is_meaningful
-from unidist.parallel import Item, Map, Result, Shared, in_batches
+from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, meaningful
+from unidist.parallel import Map, in_batches, map_here
 from unidist.pipeline.packages import missing_packages
+from unidist.pipeline.stages.pretrained import model_digest
 from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
 from unidist.pipeline.workspace import Workspace
-from unidist.state.stage import array_bytes, checksum, fingerprint
+from unidist.state.stage import array_bytes, fingerprint
 from unidist.storage import Location
 
 _CROPS_PER_LABEL = 32
@@ -32,18 +33,23 @@ def embed_sampled_crops(
     parts, first_label = [], 0
     digest = model_digest(model)
     for dataset in datasets:
-        if (crops := _embed_dataset(workspace, dataset, model, digest)) is None:
-            log.warning("Found no boxes with images in %s, so no crops speak for its merges.", dataset.name)
-        else:
+        if (crops := _embed_dataset(workspace, dataset, model, digest)) is not None:
             parts.append(replace(crops, label=crops.label + first_label))
+        elif dataset.splits:
+            log.warning("Found no boxes with images in %s, so no crops speak for its merges.", dataset.name)
         first_label += len(dataset.labels)
     return CropEmbeddings.concatenate(parts) if parts else None
 
 
+def described_labels(labels: Sequence[Label], config: UnifyConfig) -> dict[int, str]:
+    return {find_label(name, labels, "unify.descriptions"): text for name, text in config.descriptions.items()}
+
+
 def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: UnifyConfig) -> NameEmbeddings | None:
-    """Return the embeddings of the names that have a meaning, and of the descriptions; None if there are neither."""
-    named = [(index, label.name) for index, label in enumerate(labels) if is_meaningful(label)]
-    described = [(find_label(name, labels, "unify.descriptions"), text) for name, text in config.descriptions.items()]
+    """Return the embeddings of the descriptions, and of other labels' names that have a meaning; None without any."""
+    descriptions, has_meaning = described_labels(labels, config), meaningful(labels)
+    named = [(row, label.name) for row, label in enumerate(labels) if has_meaning[row] and row not in descriptions]
+    described = list(descriptions.items())
     if not named and not described:
         return None
     model = config.text_model
@@ -65,13 +71,6 @@ def crops_to_embed(dataset: Dataset) -> list[BoxCrop]:
     return sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
 
 
-def model_digest(model: str | Location) -> str:
-    """Stands for a model in fingerprints: its name on the hub, or its files' content."""
-    if isinstance(model, str):
-        return model
-    return fingerprint({name: checksum((model / name).read()) for name in sorted(model.files()) if "/" not in name})
-
-
 def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location, digest: str) -> CropEmbeddings | None:
     """Each data set is a stage of its own, so that adding one embeds no other again."""
     crops = crops_to_embed(dataset)
@@ -81,7 +80,8 @@ def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location
     stage = workspace.stage("embeddings", version=1, model=digest, dataset=dataset.name, crops=sample)
     if not stage.done:
         _require_transformers()
-        from unidist.models.embedders import ImageEmbedder, embed_crops, model_folder
+        from unidist.models.embedders import ImageEmbedder, embed_crops
+        from unidist.models.hub import model_folder
 
         model_folder(str(model))  # A model that cannot be had is noticed here, and not in every actor.
         embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
@@ -113,11 +113,7 @@ def _mapper(workspace: Workspace) -> Map:
         actors = workspace.worker_count
     elif actors != "auto" and workspace.on_gpu:  # Costs may ask for more actors than there are GPUs.
         actors = min(actors, workspace.worker_count)
-    return _map_here if actors in ("auto", 0) else workspace.cluster.actors(int(actors), gpu=workspace.on_gpu)
-
-
-def _map_here(function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> Iterator[Result]:
-    return (function(shared, item) for item in items)
+    return map_here if actors in ("auto", 0) else workspace.cluster.actors(int(actors), gpu=workspace.on_gpu)
 
 
 def _require_transformers() -> None:

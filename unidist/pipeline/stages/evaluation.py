@@ -12,9 +12,11 @@ from unidist.console import log
 from unidist.data.table import Annotations
 from unidist.labelspace.correspondence import Correspondence, correspond, correspondences_bytes
 from unidist.labelspace.space import LabelSpace
+from unidist.models import WEIGHTS
 from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
+from unidist.pipeline.model_folder import thresholds_bytes
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import predict_split, read_detections, read_masks
@@ -62,6 +64,23 @@ def evaluate_models(
                 scores["unseen"][unseen.name] = expected | {"matching": matching}
     matches = [match for of_dataset in correspondences.values() for match in of_dataset]
     return Evaluation(metrics, correspondences_bytes(matches, last.space) if correspondences else None)
+
+
+def choose_thresholds(
+    workspace: Workspace, data: CheckedData, model: ModelStage, fixed: Sequence[float]
+) -> bytes | None:
+    """Return thresholds.json, if this is the unified model. The first classes keep their `fixed` thresholds."""
+    if model.name != "unified" or not data.splits("val"):
+        return None
+    from unidist.scoring.thresholds import class_thresholds, judge
+
+    judged = []
+    for split in data.splits("val").values():
+        columns = model.space.class_ids(split.labels)
+        detections = read_detections(scored_detections(workspace, data, model, split, columns))
+        judged += list(zip(columns, judge(with_class_hierarchy(split, model.space), detections), strict=True))
+    chosen = class_thresholds(judged, len(model.space.classes))
+    return thresholds_bytes([*fixed, *chosen[len(fixed) :]], model.stage.read(WEIGHTS))
 
 
 def find_correspondences(config: Config, data: CheckedData, space: LabelSpace) -> dict[str, list[Correspondence]]:

@@ -12,7 +12,7 @@ from unidist.labelspace.align import bind
 from unidist.labelspace.costs.evidence import LEARNT_AP
 from unidist.labelspace.formats.foreign import read_any_label_space
 from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes
-from unidist.labelspace.hierarchy import with_hierarchy
+from unidist.labelspace.hierarchy import Kinship, with_hierarchy
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import relations_bytes
@@ -57,11 +57,28 @@ def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
         if len(space.classes) > len(model.space.classes):
             raise SourceError(file, "the model has no class for some of these labels. Add them with `unidist expand`.")
     elif config.label_space is not None:
-        given = read_any_label_space(config.label_space, list(config.datasets))
+        given = read_any_label_space(config.label_space, [dataset.name for dataset in data.datasets])
         space = bind(given, data.labels, config.label_space)
     else:
         space = LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
-    return with_hierarchy(space, data.ancestors)
+    return with_given_parents(space, plan, data)
+
+
+def with_given_parents(space: LabelSpace, plan: Plan, data: CheckedData) -> LabelSpace:
+    """Return a finished space with the parents that the data and the user's rules give it."""
+    if plan.origin in (Origin.START, Origin.ONE_DATASET):  # The rules may name labels that these lack.
+        return with_hierarchy(space, data.ancestors)
+    labels = space.labels
+
+    def links(key: str) -> list[Kinship]:
+        return [
+            (labels[find_label(child, labels, prefix + key)], labels[find_label(parent, labels, prefix + key)])
+            for prefix, rules in plan.read_rules().items()
+            for child, parents in getattr(rules, key).items()
+            for parent in parents
+        ]
+
+    return with_hierarchy(space, data.ancestors, stated=links("parents"), forbidden=links("forbid_parents"))
 
 
 def require_learnable(plan: Plan, data: CheckedData) -> Rules:
@@ -81,6 +98,8 @@ def require_learnable(plan: Plan, data: CheckedData) -> Rules:
             raise InputError("unify.top_up: result files cover the validation images only. Take the setting out.")
     if has_detector and config.masks and config.measures_ap and not any(split.has_masks for split in val.values()):
         raise InputError("unify.masks: no validation split has a mask for every object. Take the setting out.")
+    if plan.config.train.keep_classes and config.cost in ("map", "distortion"):
+        log.warning("Kept classes have no boxes, so the `%s` cost merges none. Use `auto`, or `force`.", config.cost)
     for reference in config.descriptions:
         find_label(reference, [*(plan.fixed.labels if plan.fixed else ()), *data.labels], "unify.descriptions")
     if plan.fixed is None:

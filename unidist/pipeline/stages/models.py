@@ -1,13 +1,15 @@
 """Models that are made from other models without training. A class is a row, so these only copy and average rows."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from unidist.data.labels import Label
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import CONFIG, MODEL, MODEL_FILES, WEIGHTS
+from unidist.models.architecture import Rivalry
+from unidist.models.config import DetrConfig, ModelConfig, decode_model_config
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import PublishedModel, model_files
 from unidist.pipeline.workspace import Workspace
@@ -26,9 +28,26 @@ class ModelStage:
     def name(self) -> str:
         return self.stage.name
 
+    @cached_property
+    def config(self) -> ModelConfig:
+        return decode_model_config(self.stage.read(CONFIG), self.stage.folder / CONFIG)
+
     @property
     def has_masks(self) -> bool:
-        return json.loads(self.stage.read(CONFIG))["architecture"].get("masks", False)
+        return self.config.architecture.masks
+
+    @property
+    def has_frozen_backbone(self) -> bool:
+        return isinstance(self.config, DetrConfig) and self.config.architecture.tuned == "transformer"
+
+    def rivalry_with(self, classes: int) -> Rivalry | None:
+        """Return the rivalry of an expansion to so many classes. It leaves the scores of this model's as they are."""
+        return self.config.rivalry.with_loners(classes) if isinstance(self.config, DetrConfig) else None
+
+
+def rivalry_in(space: LabelSpace, teams: Sequence[int] | None = None) -> Rivalry:
+    """Return the rivalry of a space's classes. Without `teams`, they are all in one."""
+    return Rivalry(list(teams or [0] * len(space.classes)), [sorted(above) for above in space.ancestors()])
 
 
 def frozen_model(workspace: Workspace, model: PublishedModel) -> ModelStage:
@@ -42,9 +61,11 @@ def frozen_model(workspace: Workspace, model: PublishedModel) -> ModelStage:
 def merged_model(workspace: Workspace, partitioned: ModelStage, space: LabelSpace) -> ModelStage:
     """Return the partitioned model with each class's rows averaged."""
     groups = [partitioned.space.class_ids(unified.members) for unified in space.classes]
-    stage = workspace.stage("merged", version=1, model=partitioned.stage.digest, groups=groups)
+    rivalry = rivalry_in(space) if isinstance(partitioned.config, DetrConfig) else None
+    of_family = {"rivalry": rivalry} if rivalry else {}
+    stage = workspace.stage("merged", version=1, model=partitioned.stage.digest, groups=groups, **of_family)
     if not stage.done:
-        _merge_rows(partitioned, groups, stage)
+        _merge_rows(partitioned, groups, rivalry, stage)
     return ModelStage(stage, space)
 
 
@@ -52,27 +73,27 @@ def appended_model(workspace: Workspace, frozen: ModelStage, rows: ModelStage, l
     """Return the frozen model with a new data set's rows after its own. `labels` names them all."""
     stage = workspace.stage("appended", version=1, models=[frozen.stage.digest, rows.stage.digest])
     if not stage.done:
-        from unidist.models.cascade_rcnn.rows import append_rows
+        from unidist.models.rows import append_rows
         from unidist.models.saved import load_model, save_model
 
         with keeping_torch_generator():
-            save_model(
-                append_rows(load_model(frozen.stage.verified()), load_model(rows.stage.verified())), stage.folder
-            )
+            old, new = load_model(frozen.stage.verified()), load_model(rows.stage.verified())
+            save_model(append_rows(old, new, frozen.rivalry_with(len(labels))), stage.folder)
         stage.commit(MODEL_FILES)
     return ModelStage(stage, partitioned_space(labels))
 
 
-def expanded_model(workspace: Workspace, appended: ModelStage, space: LabelSpace, fixed: LabelSpace) -> ModelStage:
+def expanded_model(workspace: Workspace, appended: ModelStage, space: LabelSpace, frozen: ModelStage) -> ModelStage:
     """Return the model of an expanded label space.
 
     A fixed class keeps its row when a label joins it, so the model's answers for it stay as they were.
     """
+    fixed = frozen.space
     added = [unified.members[0] for unified in space.classes[len(fixed.classes) :]]
     rows = [*range(len(fixed.classes)), *appended.space.class_ids(added)]
     stage = workspace.stage("unified", version=1, model=appended.stage.digest, rows=rows)
     if not stage.done:
-        _merge_rows(appended, [(row,) for row in rows], stage)
+        _merge_rows(appended, [(row,) for row in rows], frozen.rivalry_with(len(rows)), stage)
     return ModelStage(stage, space)
 
 
@@ -95,10 +116,10 @@ def keeping_torch_generator() -> Iterator[None]:
         yield
 
 
-def _merge_rows(model: ModelStage, groups: Sequence[Sequence[int]], target: Stage) -> None:
-    from unidist.models.cascade_rcnn.rows import merge_rows
+def _merge_rows(model: ModelStage, groups: Sequence[Sequence[int]], rivalry: Rivalry | None, target: Stage) -> None:
+    from unidist.models.rows import merge_rows
     from unidist.models.saved import load_model, save_model
 
     with keeping_torch_generator():
-        save_model(merge_rows(load_model(model.stage.verified()), groups), target.folder)
+        save_model(merge_rows(load_model(model.stage.verified()), groups, rivalry), target.folder)
     target.commit(MODEL_FILES)

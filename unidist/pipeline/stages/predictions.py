@@ -12,6 +12,7 @@ from unidist.models.tasks import Detect, Task, unpacked_masks
 from unidist.parallel import in_batches
 from unidist.pipeline.results import PREDICTIONS
 from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.features import as_seen_by
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.shards import read_shards, shard_name, write_shards
 from unidist.pipeline.workspace import Workspace
@@ -32,7 +33,8 @@ def predict_split(workspace: Workspace, data: CheckedData, model: ModelStage, sp
         return stage
     from unidist.models.prediction import PredictionJob, predict
 
-    shards = {shard_name(rows[0]): [(row, *split.image_file(row)) for row in rows] for rows in _shard_rows(split)}
+    seen = as_seen_by(workspace, model, split)
+    shards = {shard_name(rows[0]): [(row, *seen.image_file(row)) for row in rows] for rows in _shard_rows(split)}
     job = PredictionJob(model.stage.verified(), "cuda" if workspace.on_gpu else "cpu", task)
     # One number of actors for all splits keeps them warm from one to the next.
     scored = (split, *data.splits("val").values(), *data.splits("test").values())

@@ -54,6 +54,8 @@ def _preset_in_use(workspace: Workspace) -> str | None:
 
 def _preset_of(recipe: dict[str, Any]) -> str | None:
     """Tell the two presets that `auto` stands for by parts of a stored recipe that no setting changes."""
+    if "model_type" in recipe["architecture"]:  # The DETR family's preset is always recorded.
+        return None
     if recipe["sizes"] is not None:
         return "full"
     return "small" if recipe["architecture"]["pyramid_width"] >= 64 else None

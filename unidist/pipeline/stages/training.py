@@ -13,15 +13,19 @@ from unidist.errors import InputError
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import MODEL_FILES
-from unidist.models.architecture import Architecture
+from unidist.models.architecture import DetrArchitecture, Rivalry
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.stages.check import CheckedData
-from unidist.pipeline.stages.models import ModelStage, keeping_torch_generator
+from unidist.pipeline.stages.features import as_seen_by
+from unidist.pipeline.stages.inheritance import inherited_rows, with_teachers_boxes
+from unidist.pipeline.stages.models import ModelStage, keeping_torch_generator, rivalry_in
 from unidist.pipeline.stages.preset import record_preset
+from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import Stage
 from unidist.training import BEST, CHECKPOINTS, LOSS_CURVE
 from unidist.training.recipe import Recipe
+from unidist.training.settings import PRETRAINED
 
 if TYPE_CHECKING:
     from unidist.training.examples import TrainingSet
@@ -48,7 +52,7 @@ class Training:
     def __post_init__(self) -> None:
         splits = self.data.splits("train")
         for dataset in self.data.datasets:
-            if dataset.name not in splits:
+            if dataset.splits and dataset.name not in splits:
                 raise InputError(f"datasets.{dataset.name}: training needs a `train` split. Add one.")
         has_no_mask = all(split.boxes.mask.null_count == len(split.boxes) for split in splits.values())
         if self._trains_masks and not self.start and has_no_mask:
@@ -75,6 +79,26 @@ class Training:
     def _trains_masks(self) -> bool:
         return self.recipe.architecture.masks and not self.rows_only
 
+    @cached_property
+    def _rivalry(self) -> Rivalry | None:
+        """Labels compete within their data set, and unified classes all with each other. Added rows with none."""
+        if not isinstance(self.recipe.architecture, DetrArchitecture):
+            return None
+        labels, space = self.data.labels, with_hierarchy(self.space, self.data.ancestors)
+        if self.name == "unified":
+            return rivalry_in(space)
+        teams = {dataset.name: team for team, dataset in enumerate(self.data.datasets)}
+        return rivalry_in(space, range(len(labels)) if self.rows_only else [teams[label.dataset] for label in labels])
+
+    def _start_rows(self) -> list[list[int]] | None:
+        """Return the rows of `start` that each class begins with, or None if that model goes on as it is."""
+        classes = range(len(self.space.classes))
+        if self.start is None or self._rivalry is None:
+            return [[] for _ in classes] if self.rows_only else None
+        if self.rows_only or self.start.name == PRETRAINED:
+            return inherited_rows(self.workspace, self.data, self.start, self.space)
+        return [[row] for row in classes]
+
     def _stage(self, class_ancestors: Sequence[set[int]]) -> Stage:
         sets = [
             {
@@ -88,6 +112,7 @@ class Training:
             }
             for name, split in self.data.splits("train").items()
         ]
+        kept = self.config.train.keep_classes and self.space.class_ids(self.data.labels)
         return self.workspace.stage(
             self.name,
             version=3,
@@ -95,6 +120,7 @@ class Training:
             sets=sets,
             classes=len(self.space.classes),
             start=self.start and self.start.stage.digest,
+            **({"rivalry": self._rivalry, "keeps": kept} if self._rivalry else {}),
         )
 
     @cached_property
@@ -131,6 +157,7 @@ class Training:
 
         workspace, recipe, settings = self.workspace, self.recipe, self.config.train
         usual_interval = recipe.steps // _VALIDATIONS if recipe.steps > _LONGEST_WITHOUT_VALIDATION else 0
+        record_preset(workspace, settings.preset)
         job = TrainingJob(
             recipe,
             [self._training_set(name, split) for name, split in self.data.splits("train").items()],
@@ -139,14 +166,15 @@ class Training:
             start=self.start.stage.verified() if self.start else None,
             weights=settings.weights_file,
             rows_only=self.rows_only,
+            start_rows=self._start_rows(),
+            rivalry=self._rivalry,
             checkpoint_seconds=settings.checkpoint_seconds,
             validate_every=usual_interval if settings.validate_every is None else settings.validate_every,
             loading=Loading(round(settings.cache_gigabytes * 1e9), settings.most_skipped),
         )
         workers = self._usable_workers()
-        record_preset(workspace, settings.preset)
         log.info(
-            f"Training the {self.name} model: {job.classes} classes, {recipe.architecture.backbone} at "
+            f"Training the {self.name} model: {job.classes} classes, {recipe.architecture.title} at "
             f"{recipe.architecture.image_size} pixels, {recipe.steps} steps of {recipe.batch} images, "
             f"{workers} {'GPU' if workspace.on_gpu else 'CPU'} workers."
         )
@@ -159,15 +187,30 @@ class Training:
         from unidist.training.examples import TrainingSet
         from unidist.training.validation import sample_of
 
+        share, judged, val = self._share(name, split), len(split.labels), self.data.splits("val").get(name)
+        if self.config.train.keep_classes:
+            split = self._with_kept_classes(split)
+        if self.start:
+            split, val = (
+                as_seen_by(self.workspace, self.start, split),
+                val and as_seen_by(self.workspace, self.start, val),
+            )
         columns = self.space.class_ids(split.labels)
         class_aware = self.config.datasets[name].class_aware
-        val = self.data.splits("val").get(name)
         return replace(
             TrainingSet.of(split, columns, class_aware=class_aware, masks=self._trains_masks),
             ancestors=self._ancestors(split, self._class_ancestors),
-            share=self._share(name, split),
+            share=share,
             validation=val and sample_of(val),
+            unjudged=len(split.labels) - judged,
         )
+
+    def _with_kept_classes(self, split: Annotations) -> Annotations:
+        """Add the pretrained model's boxes of the classes that a split lacks, so that those are not forgotten."""
+        teacher, judged = pretrained_model(self.workspace, self.config.train), set(self.space.class_ids(split.labels))
+        classes = zip(teacher.space.labels, self.space.class_ids(teacher.space.labels), strict=True)
+        kept = [label for label, class_id in classes if class_id not in judged]
+        return with_teachers_boxes(self.workspace, self.data, teacher, split, kept)
 
     def _usable_workers(self) -> int:
         offered, most = self.workspace.worker_count, len(self.recipe.micro_batches)
@@ -180,44 +223,43 @@ def partitioned_training(workspace: Workspace, config: Config, data: CheckedData
     """Return the training of the model in which every label is a class."""
     if config.train.start is not None:
         raise InputError("train.start: this run goes on from a finished model, so it has no partitioned one.")
-    return Training(workspace, config, data, "partitioned", partitioned_space(data.labels), _recipe(config, data))
+    start = pretrained_model(workspace, config.train) if config.train.model else None
+    recipe = _recipe(config, data, start)
+    return Training(workspace, config, data, "partitioned", partitioned_space(data.labels), recipe, start)
 
 
 def unified_training(
     workspace: Workspace, config: Config, data: CheckedData, space: LabelSpace, start: ModelStage | None
 ) -> Training:
     """Return the training that goes on from `start`: the merged model, or a copy of the one in `train.start`."""
-    recipe = _recipe(config, data)
-    recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps)
+    if start and config.train.start and config.train.masks and not start.has_masks:
+        raise InputError(
+            f"train.masks: the model of {config.train.start} has no mask head. Give its weights as train.weights."
+        )
+    if start and config.train.start and start.has_frozen_backbone and config.train.model_settings[1] == "all":
+        log.warning("The backbone of train.start stays frozen. To tune all, give its `model` folder as train.model.")
     # The seed moves on, so that the images are drawn in another order than the one that trained `start`.
-    if start and config.train.start:
-        if config.train.masks and not start.has_masks:
-            raise InputError(
-                f"train.masks: the model of {config.train.start} has no mask head. Give its weights as train.weights."
-            )
-        recipe = replace(recipe, architecture=_architecture_of(start), seed=recipe.seed + 2)
-    elif start:
-        recipe = replace(recipe, seed=recipe.seed + 1)
+    seed = config.train.seed + (2 if config.train.start else 1 if start else 0)
+    if start is None and config.train.model:
+        start = pretrained_model(workspace, config.train)
+    recipe = _recipe(config, data, start)
+    recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps, seed=seed)
     return Training(workspace, config, data, "unified", space, recipe, start)
 
 
 def rows_training(workspace: Workspace, config: Config, data: CheckedData, frozen: ModelStage) -> Training:
     """Return the training of a new data set's classifier rows on a frozen model."""
-    recipe = _recipe(config, data)
-    recipe = replace(recipe, architecture=_architecture_of(frozen), steps=config.train.unified_steps or recipe.steps)
+    recipe = _recipe(config, data, frozen)
+    recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps)
     return Training(workspace, config, data, "rows", partitioned_space(data.labels), recipe, frozen, rows_only=True)
 
 
-def _recipe(config: Config, data: CheckedData) -> Recipe:
-    require_detector()
+def _recipe(config: Config, data: CheckedData, start: ModelStage | None) -> Recipe:
+    architecture = start.config.architecture if start else None
+    require_detector(is_detr=isinstance(architecture, DetrArchitecture))
     data.require_images()
-    return config.train.recipe(images=sum(len(split.images) for split in data.splits("train").values()))
-
-
-def _architecture_of(model: ModelStage) -> Architecture:
-    from unidist.models.saved import read_model_config
-
-    return read_model_config(model.stage.folder).architecture
+    images = sum(len(split.images) for split in data.splits("train").values())
+    return config.train.recipe(images=images, architecture=architecture)
 
 
 def _commit(stage: Stage) -> None:

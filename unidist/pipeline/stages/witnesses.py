@@ -21,7 +21,8 @@ from unidist.labelspace.witnesses.jury import UNRELATED, Jury, Witness
 from unidist.pipeline import results
 from unidist.pipeline.plan import Plan
 from unidist.pipeline.stages.check import CheckedData
-from unidist.pipeline.stages.embeddings import embed_label_names, embed_sampled_crops, model_digest
+from unidist.pipeline.stages.embeddings import described_labels, embed_label_names, embed_sampled_crops
+from unidist.pipeline.stages.pretrained import model_digest
 from unidist.pipeline.workspace import Workspace
 
 
@@ -47,15 +48,16 @@ def hear_witnesses(workspace: Workspace, plan: Plan, data: CheckedData, detector
     for sentence in absent:
         log.warning("%s", sentence)
 
+    described = described_labels(labels, config)
     heads, kinship = _heads(detector, standing_for_classes(fixed, data.labels)) if detector else (None, None)
     if fixed is None:
-        jury = seat_jury(labels, crops, names, heads, kinship)
+        jury = seat_jury(labels, crops, names, heads, kinship, described)
     else:  # The crops and names know the earlier run's labels, and the detector only its classes.
         count = len(fixed.classes)
         added = [(label,) for label in range(len(fixed.labels), len(labels))]
         rows = [*fixed.class_ids(fixed.labels), *range(count, count + len(added))]
         heads = heads and heads.on_classes([(row,) for row in rows])
-        jury = seat_jury(labels, crops, names, heads).on_classes([*fixed.groups(labels), *added])
+        jury = seat_jury(labels, crops, names, heads, described=described).on_classes([*fixed.groups(labels), *added])
         jury.kinship[:count, :count] = UNRELATED
     stored = None if crops is None else embeddings_bytes(crops, labels, model_digest(config.image_model))
     return Hearing(replace(jury, absent=absent), stored)

@@ -1,128 +1,172 @@
-"""`unidist detect`: a model's detections on many images, as a result file or as drawings."""
+"""`unidist detect`: a model's detections on many images and videos, as a result file or as drawings."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-import msgspec
-from PIL import Image
-
-from unidist.console import log, track
+from unidist.console import log
 from unidist.data.formats.common import files_ending
-from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
-from unidist.errors import SourceError
+from unidist.data.images.decoding import IMAGE_SUFFIXES, load_image
+from unidist.data.images.videos import VIDEO_SUFFIXES
+from unidist.distributed.cluster import Cluster
+from unidist.errors import InputError, SourceError
 from unidist.models.tasks import SCORED_FLOOR
-from unidist.parallel import read_ahead
+from unidist.parallel import in_batches, map_here
 from unidist.parsing.csv_files import csv_bytes
-from unidist.pipeline.detect import Detection, Detector
+from unidist.pipeline.detect import Detector
+from unidist.pipeline.packages import require_packages
 from unidist.pipeline.publish import may_replace, publish_file
-from unidist.report.drawing import draw_detections, jpeg_bytes
-from unidist.state import checksum
+from unidist.pipeline.stages.shards import numbered, write_shards
+from unidist.pipeline.tools.detect_shards import (
+    DetectJob,
+    Form,
+    detect_on_actor,
+    detect_shard,
+    drawn,
+    is_signed,
+    is_video,
+    texts_of,
+)
+from unidist.report.drawing import jpeg_bytes
+from unidist.state import checksum, lease
 from unidist.state.ownership import refusal_to_replace
+from unidist.state.stage import Stage, fingerprint
 from unidist.storage import Location
 
-_DRAWN_SCORE = 0.5
-# A drawing's JPEG comment holds the checksum of the file with zeros in the checksum's place.
-_SIGNATURE = re.compile(rb"drawn by unidist ([0-9a-f]{64})")
-_ZEROS = b"0" * 64
 _RESULT_BEGINNING = re.compile(rb'\[\{"image_id":[^ ].*?,"file_name":"|\[\]$|ImageId,PredictionString\n')
+_NAME = re.compile(rb',"category_name":"(?:[^"\\]|\\.)*"')  # Version 0.1.0 wrote none.
+_FILES_WORTH_RAY = 500
+_LARGEST_SHARD = 256  # images
 
 
-def write_drawings(
-    detector: Detector, source: Location, target: Location, threshold: float | None, *, overwrite: bool = False
-) -> int:
-    """Draw the detections on an image, or on all below a folder, into `target`. Return the number of images."""
-    folder, names = _find_images(source)
-    is_inside = f"{target.resolved()}/".startswith(f"{folder.resolved()}/")
-    if target.resolved() == folder.resolved() or (is_inside and source == folder):
-        raise SourceError(target, "the drawings would land among the images. Name a folder elsewhere.")
-    files = {name: target / (name if name.lower().endswith((".jpg", ".jpeg")) else f"{name}.jpg") for name in names}
-    unsigned = set() if overwrite else {name for name in names if not _is_free_or_signed(files[name])}
-
-    count = 0
-    # Unsigned files come first, so that a refusal comes before any work. One that we would draw the same is ours.
-    for name, image in _load_images(folder, sorted(names, key=lambda name: name not in unsigned)):
-        found = detector(image, _DRAWN_SCORE if threshold is None else threshold)
-        drawn = draw_detections(image, [(each.name, each.score, each.box, each.mask) for each in found])
-        if name in unsigned and files[name].read() != jpeg_bytes(drawn):
-            raise refusal_to_replace(files[name])
-        files[name].write(_signed_jpeg(drawn))
-        count += 1
-    return count
-
-
-def write_results(
-    detector: Detector,
+def detect_files(
+    run: Location,
     source: Location,
     target: Location,
-    form: Literal["coco", "openimages"],
-    threshold: float | None,
+    form: Form,
     *,
+    dataset: str | None = None,
+    threshold: float | None = None,
+    confident: bool = False,
+    every: int = 1,
+    workers: int | None = None,
     overwrite: bool = False,
-) -> int:
-    """Write the detections on an image, or on all below a folder, as one file. Return the number of images."""
-    folder, names = _find_images(source)
-    if target.is_folder() or target.suffix in IMAGE_SUFFIXES:
+) -> list[str]:
+    """Detect in a file, or in all below a folder, and write `target`. Return the names of the files that were read."""
+    detector = Detector(str(run), dataset)
+    folder, names = _find_files(source, form)
+    is_for_scoring = form == "openimages" or dataset is not None or not detector.published.has_thresholds
+    if threshold is None and form != "pictures" and is_for_scoring and not confident:
+        threshold = SCORED_FLOOR
+    elif threshold is None and form != "pictures":
+        log.info("Keeping the detections that pass their class's threshold. To score them, add --threshold 0.0001.")
+    job = DetectJob(run, dataset, None, folder, target, form, threshold, every)
+    if form == "pictures":
+        _require_room_for_drawings(detector, job, source, names, overwrite=overwrite)
+    else:
+        _require_room_for_results(target, overwrite=overwrite)
+
+    ids = _image_ids([name for name in names if not is_video(name)], as_numbers=form == "coco")
+    scratch = target / ".shards" if form == "pictures" else target.parent / f".{target.name}.shards"
+    texts = _detect_in_shards(detector, job, names, ids, scratch, workers)
+    if texts and form == "coco":
+        content = f"[{','.join(filter(None, texts.values()))}]".encode()
+        is_of_release = target.is_file() and not may_replace(target) and target.read() == _NAME.sub(b"", content)
+        publish_file(target, content, overwrite=overwrite or is_of_release)
+    elif texts and form == "openimages":  # A submission needs a row for an image that cannot be decoded, too.
+        rows = ((ids[name], texts.get(name, "")) for name in names)
+        publish_file(target, csv_bytes(["ImageId", "PredictionString"], rows, verbatim=True), overwrite=overwrite)
+    scratch.delete_all()
+    if not texts:
+        raise SourceError(source, "no image or video here can be decoded, so nothing was written. Check the files.")
+    return list(texts)
+
+
+def _detect_in_shards(
+    detector: Detector,
+    job: DetectJob,
+    names: Sequence[str],
+    ids: Mapping[str, int | str],
+    scratch: Location,
+    workers: int | None,
+) -> dict[str, str]:
+    """Return each file's part of the result. Finished shards are kept in `scratch`, for a command that is cut off."""
+    batches = in_batches(list(ids.items()), min(16 + len(ids) // 64, _LARGEST_SHARD))
+    shards = numbered([*batches, *([(name, name)] for name in names if is_video(name))])
+    stamps = job.folder.stamps() if len(names) > 1 else {names[0]: (job.folder / names[0]).stamp()}
+    stage = Stage(
+        scratch,
+        "detect",
+        model=[checksum(data) for data in detector.published.files.values()],
+        classes=fingerprint([detector.published.space, detector.published.thresholds]),
+        files=fingerprint([(name, stamps[name]) for name in names]),
+        settings=[job.dataset, job.form, job.threshold, job.every],
+    )
+    with Cluster() as cluster:
+        wants_actors = workers or (workers is None and len(names) >= _FILES_WORTH_RAY)
+        if wants_actors and _is_shared(cluster, [detector.published.folder, job.folder / names[0]], job, scratch):
+            gpu = cluster.gpus > 0
+            mapper = cluster.actors(min(cluster.workers(workers or "auto", gpu=gpu), len(shards)), gpu=gpu)
+            job = replace(job, device="cuda" if gpu else "cpu")
+            write_shards(stage, shards, mapper, detect_on_actor, job, "Detecting")
+        else:
+            write_shards(stage, shards, map_here, partial(detect_shard, detector), job, "Detecting")
+    return {name: text for shard in stage.files for name, text in texts_of(stage.read_arrays(shard)).items()}
+
+
+def _is_shared(cluster: Cluster, inputs: Sequence[Location], job: DetectJob, scratch: Location) -> bool:
+    """Return whether all nodes can read the inputs, and write any drawings to the same place."""
+    draws = job.form == "pictures"
+    if draws:
+        (scratch / lease.FILE).write(b"{}")
+    try:
+        cluster.share(inputs, scratch if draws else None)
+    except InputError as error:
+        log.warning("%s Until then, this process detects alone.", error)
+        return False
+    return True
+
+
+def _find_files(source: Location, form: Form) -> tuple[Location, list[str]]:
+    """Return a folder, and the names of the images and videos below it that `source` stands for."""
+    folder, names = source.parent, [source.name]
+    if not source.is_file():
+        folder, names = source, files_ending(source, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+    if form == "openimages":  # It has no place for frames.
+        names = [name for name in names if not is_video(name)]
+    if not names:
+        raise SourceError(source, f"found no images{'' if form == 'openimages' else ' or videos'}. Check the path.")
+    if any(map(is_video, names)):
+        require_packages(["av"], "It reads videos.")
+    return folder, names
+
+
+def _require_room_for_results(target: Location, *, overwrite: bool) -> None:
+    if target.is_folder() or target.suffix in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
         raise SourceError(target, "this is a folder or an image. Name a file for the results.")
     # A file that begins as ours do may turn out to be the very result, so it is refused only once that is known.
     if not overwrite and not may_replace(target) and not _RESULT_BEGINNING.match(target.read(1024)):
         raise refusal_to_replace(target)
 
-    ids = _image_ids(names, as_numbers=form == "coco")
-    texts: dict[str, str] = {}  # encoded at once: as objects, a large folder's results would not fit in memory
-    for name, image in _load_images(folder, names):
-        found = detector(image, SCORED_FLOOR if threshold is None else threshold)
-        if form == "coco":
-            texts[name] = ",".join(_coco_result(each, ids[name], name) for each in found)
-        else:
-            texts[name] = " ".join(_prediction_string(each, image, detector.freebase) for each in found)
-    if form == "coco":
-        data = f"[{','.join(filter(None, texts.values()))}]".encode()
-    else:  # A submission needs a row for an image that cannot be decoded, too.
-        rows = ((ids[name], texts.get(name, "")) for name in names)
-        data = csv_bytes(["ImageId", "PredictionString"], rows, verbatim=True)
-    publish_file(target, data, overwrite=overwrite)
-    return len(texts)
 
-
-def _find_images(source: Location) -> tuple[Location, list[str]]:
-    """Return a folder, and the names of the images below it that `source` stands for."""
-    if source.is_file():
-        return source.parent, [source.name]
-    names = files_ending(source, IMAGE_SUFFIXES)
-    if not names:
-        raise SourceError(source, "found no images. Check the path.")
-    return source, names
-
-
-def _signed_jpeg(drawing: Image.Image) -> bytes:
-    drawing.info["comment"] = b"drawn by unidist " + _ZEROS
-    data = jpeg_bytes(drawing)
-    return data.replace(_ZEROS, checksum(data).encode(), 1)
-
-
-def _is_free_or_signed(file: Location) -> bool:
-    data = file.read_if_present()
-    if data is None:
-        return True
-    signature = _SIGNATURE.search(data)
-    return signature is not None and checksum(data.replace(signature[1], _ZEROS, 1)).encode() == signature[1]
-
-
-def _load_images(folder: Location, names: Sequence[str]) -> Iterator[tuple[str, Image.Image]]:
-    def load(name: str) -> Image.Image | None:
-        try:
-            return load_image(folder / name)
-        except UndecodableError as error:
-            log.warning("%s, and is skipped.", error)
-            return None
-
-    with track("Detecting", len(names)) as tracker:
-        for name, image in zip(names, read_ahead(load, names), strict=True):
-            if image is not None:
-                yield name, image
-            tracker.advance()
+def _require_room_for_drawings(
+    detector: Detector, job: DetectJob, source: Location, names: Sequence[str], *, overwrite: bool
+) -> None:
+    target, folder = job.target, job.folder
+    is_inside = f"{target.resolved()}/".startswith(f"{folder.resolved()}/")
+    if target.resolved() == folder.resolved() or (is_inside and source == folder):
+        raise SourceError(target, "the drawings would land among the images. Name a folder elsewhere.")
+    for name in () if overwrite else names:
+        file = job.drawing_of(name)
+        if is_video(name):
+            if not may_replace(file):
+                raise refusal_to_replace(file)
+        elif (data := file.read_if_present()) is not None and not is_signed(data):
+            image = load_image(folder / name)  # Version 0.1.0 signed nothing. What we would draw the same is ours.
+            if data != jpeg_bytes(drawn(image, detector(image, job.threshold))):
+                raise refusal_to_replace(file)
 
 
 def _image_ids(names: Sequence[str], *, as_numbers: bool) -> Mapping[str, int | str]:
@@ -132,21 +176,3 @@ def _image_ids(names: Sequence[str], *, as_numbers: bool) -> Mapping[str, int | 
         return {name: name for name in names}
     numbers = {name: int(stem) for name, stem in stems.items() if stem.isdecimal()}
     return numbers if as_numbers and len(set(numbers.values())) == len(names) else stems
-
-
-def _coco_result(found: Detection, image_id: int | str, file_name: str) -> str:
-    result = {
-        "image_id": image_id,
-        "file_name": file_name,
-        "category_id": found.id,
-        "bbox": found.box,
-        "score": found.score,
-    }
-    return msgspec.json.encode(result | ({"segmentation": found.mask} if found.mask else {})).decode()
-
-
-def _prediction_string(found: Detection, image: Image.Image, freebase: dict[int | str, str]) -> str:
-    x, y, width, height = found.box
-    corners = (x / image.width, y / image.height, (x + width) / image.width, (y + height) / image.height)
-    label = freebase.get(found.id, str(found.id)).replace(" ", "_")
-    return " ".join([label, *(f"{value:.6f}" for value in (found.score, *corners))])

@@ -13,7 +13,6 @@ from unidist.data.formats.yolo import write_yolo
 from unidist.errors import InputError, SourceError
 from unidist.labelspace.align import bind
 from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
-from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.solve.rules import RuleSources, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.parsing.json_files import json_bytes
@@ -22,6 +21,7 @@ from unidist.pipeline.publish import publish_file
 from unidist.pipeline.queries import review_of
 from unidist.pipeline.results import EXPANSION, LABEL_SPACE
 from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.label_space import with_given_parents
 from unidist.pipeline.staleness import space_digest, warn_if_stale
 from unidist.pipeline.workspace import reading
 from unidist.storage import Location
@@ -56,11 +56,13 @@ def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
         data = load_data(workspace, config)
     if layout == "yolo":
         data.require_images()
-    space = bind(read_any_label_space(source, list(config.datasets)), data.labels, source)
+    space = bind(read_any_label_space(source, [dataset.name for dataset in data.datasets]), data.labels, source)
     plan = plan_run(config)
-    space = with_hierarchy(_up_to_date(space, plan) if plan.learns else space, data.ancestors)
+    space = with_given_parents(_up_to_date(space, plan) if plan.learns else space, plan, data)
 
-    records = {dataset.name: _export_dataset(dataset, space, folder, layout) for dataset in data.datasets}
+    records = {
+        dataset.name: _export_dataset(dataset, space, folder, layout) for dataset in data.datasets if dataset.splits
+    }
     if layout == "yolo":
         folders = {split: f"images/{split}" for split in ("train", "val", "test") if data.splits(split)}
         content = folders | {"names": {index: unified.name for index, unified in enumerate(space.classes)}}

@@ -2,21 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Collection, Sequence
 
 import yaml
 
 from unidist.config import FORMAT
 from unidist.console import log
 from unidist.data.formats.discovery import find_splits
-from unidist.data.settings import SplitConfig
+from unidist.data.settings import DataConfig, SplitConfig
 from unidist.errors import InputError
+from unidist.pipeline.tools.model_choice import ModelChoice, choose_model
 from unidist.storage import Location
+from unidist.training.settings import CPU_MODEL
 
 HOLDOUT = 0.2
 _ENDING = """
 # Everything else has a default that suits the data and the hardware. For example:
-# train: {steps: 5000, backbone: resnet50}
 # unify: {lambda: 0.1}
 """
 
@@ -25,18 +27,36 @@ def write_config(folders: Sequence[Location], file: Location) -> str:
     """Write a config for the data sets in these folders, and return its text."""
     if file.is_file() or file.is_folder():
         raise InputError(f"{file}: this exists already. Name a new file with --output.")
-    datasets: dict[str, object] = {}
+    found: dict[str, DataConfig] = {}
     for folder in dict.fromkeys(folders):
-        splits = {name: _split_settings(split, file.parent) for name, split in find_splits(folder).items()}
+        splits = find_splits(folder)
         if "train" not in splits:
             other = next(iter(splits))
             log.warning("%s has no training split, so its %s split is trained on.", folder, other)
             splits = {"train": splits.pop(other), **splits}
-        datasets[_new_name(folder, datasets)] = {"train": splits["train"], "val": {"holdout": HOLDOUT}} | splits
+        found[_new_name(folder, found)] = DataConfig(
+            train=splits["train"], val=splits.get("val"), test=splits.get("test")
+        )
+    datasets = {name: _dataset_settings(dataset, file.parent) for name, dataset in found.items()}
     settings = {"format": FORMAT, "datasets": datasets}
-    text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=1000) + _ENDING
+    text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=1000)
+    text += _train_section(choose_model(found)) + _ENDING
     file.write(text.encode())
     return text
+
+
+def _dataset_settings(dataset: DataConfig, start: Location) -> dict[str, object]:
+    splits = {name: _split_settings(split, start) for name, split in dataset.splits.items()}
+    return {"train": splits["train"], "val": {"holdout": HOLDOUT}} | splits
+
+
+def _train_section(choice: ModelChoice) -> str:
+    reason = textwrap.fill(
+        choice.reason, width=100, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False
+    )
+    if choice.model is None:
+        return f"\n{reason}\n# train: {{model: {CPU_MODEL}}}\n"
+    return f"\n{reason}\ntrain:\n  model: {choice.model}\n"
 
 
 def _split_settings(split: SplitConfig, start: Location) -> dict[str, object]:
@@ -52,7 +72,7 @@ def _address(location: Location, start: Location) -> str:
     return str(location)
 
 
-def _new_name(folder: Location, taken: dict[str, object]) -> str:
+def _new_name(folder: Location, taken: Collection[str]) -> str:
     base = re.sub(r"[^\w.+-]+", "_", folder.name).lstrip(".+-") or "data"
     names = (base, *(f"{base}_{number}" for number in range(2, len(taken) + 2)))
     return next(name for name in names if name not in taken)

@@ -18,8 +18,8 @@ from unidist.training import CHECKPOINTS
 
 FORMAT = 1
 _ORDER = (  # in which a run reaches its stages; others come last
-    *("pictures", "preset", "frozen", "partitioned", "rows", "predict", "evidence", "costs", "bootstrap"),
-    *("embeddings", "names", "solve", "merged", "unified", "score", "crops", "lambdas"),
+    *("pictures", "preset", "pretrained", "frozen", "features", "partitioned", "rows", "predict", "evidence", "costs"),
+    *("bootstrap", "embeddings", "names", "solve", "merged", "unified", "score", "crops", "lambdas"),
 )
 
 

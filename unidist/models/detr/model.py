@@ -1,0 +1,183 @@
+"""A model of the DETR family over any label space."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torchvision.ops import box_convert
+
+from unidist.models import DETR_FORMAT, WEIGHTS
+from unidist.models.architecture import DetrArchitecture, Rivalry
+from unidist.models.detr.loss import set_loss
+from unidist.models.detr.networks import NETWORKS, Answers
+from unidist.models.protocol import PRIOR_LOGIT, Example, Model, Prediction, Rows
+
+_ROWS_RATE, _ENCODER_RATE, _BACKBONE_RATE = 10.0, 2.0, 0.1
+
+
+class Detr(Model):
+    """`detector` is transformers' model, which this takes over."""
+
+    architecture: DetrArchitecture
+    rivals: Tensor  # (C, C): 1 where two classes exclude each other
+
+    def __init__(self, architecture: DetrArchitecture, detector: Any, rivalry: Rivalry | None = None) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.network = NETWORKS[architecture.model_type](detector)
+        self.register_buffer("mean", 255 * torch.tensor(architecture.pixel_mean).view(3, 1, 1))
+        self.register_buffer("deviation", 255 * torch.tensor(architecture.pixel_deviation).view(3, 1, 1))
+        self._set_rivalry(rivalry)
+        self._batch_norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+        if architecture.tuned == "transformer":
+            self.network.freeze()
+        self.train()
+
+    @property
+    def classes(self) -> int:
+        return len(self.network.classifiers()[0].bias)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        frozen = self.network.backbone if self.architecture.tuned == "transformer" else []
+        for module in (*self._batch_norms, *frozen):
+            module.eval()  # A worker's batch is too small for statistics.
+        return self
+
+    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        device = self.mean.device
+        if examples[0].features:
+            levels = [_padded([level.to(device) for level in of_all]) for of_all in _by_level(examples)]
+            answers = self.network.decode([features for features, _ in levels], levels[0][1])
+        else:
+            pixels, is_real = _padded([self._normalised(example.pixels) for example in examples])
+            answers = self.network.decode(self.network.encode(pixels, is_real), is_real)
+        with torch.autocast(device.type, enabled=False):
+            by_image = torch.stack(
+                [
+                    self._image_loss(answers.logits[:, row].float(), answers.boxes[:, row].float(), example)
+                    for row, example in enumerate(examples)
+                ]
+            )
+        return pad(by_image.sum(dim=0), (2, 1)), by_image.detach()
+
+    @torch.inference_mode()
+    def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
+        corners, logits = self.answer(torch.stack(list(images)))
+        return list(map(Prediction, corners, logits))
+
+    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the corners and logits of `Prediction` for a batch. It can be traced."""
+        pixels = self._normalised(pixels)
+        is_real = torch.ones_like(pixels[:, 0], dtype=torch.bool)
+        fractions, logits = self._final(self.network.decode(self.network.encode(pixels, is_real), is_real))
+        height, width = pixels.shape[2:]
+        left, top, right, bottom = fractions.unbind(-1)
+        return torch.stack([left * width, top * height, right * width, bottom * height], dim=-1), logits
+
+    @torch.inference_mode()
+    def encode(self, pixels: Tensor) -> list[Tensor]:
+        """Return the backbone's features of one image."""
+        pixels = self._normalised(pixels)[None]
+        return [level[0] for level in self.network.encode(pixels, torch.ones_like(pixels[:, 0], dtype=torch.bool))]
+
+    @torch.inference_mode()
+    def predict_encoded(self, features: Sequence[Tensor]) -> Prediction:
+        levels = [level[None].to(self.mean.device) for level in features]
+        corners, logits = self._final(self.network.decode(levels, torch.ones_like(levels[0][:, 0], dtype=torch.bool)))
+        return Prediction(corners[0], logits[0])
+
+    def is_classifier(self, name: str) -> bool:
+        return any(self.get_submodule(name.rpartition(".")[0]) is linear for linear in self.network.classifiers())
+
+    def new_rows(self, classes: int) -> Rows:
+        return {
+            name: torch.full((classes, *rows.shape[1:]), PRIOR_LOGIT if name.endswith("bias") else 0.0)
+            for name, rows in self.rows().items()
+        }
+
+    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
+        result = copy.deepcopy(self)
+        for name, tensor in rows.items():
+            layer, _, kind = name.rpartition(".")
+            setattr(result.get_submodule(layer), kind, nn.Parameter(tensor.clone()))
+        result._set_rivalry(rivalry)
+        return result
+
+    def rate_factor(self, name: str) -> float:
+        if self.is_classifier(name):
+            return _ROWS_RATE
+        if ".backbone." in name:
+            return _BACKBONE_RATE
+        return _ENCODER_RATE if ".encoder." in name and self.architecture.tuned == "transformer" else 1
+
+    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The config is transformers' own with some more keys, so that `from_pretrained` reads the folder too."""
+        backbone = hashlib.sha256()
+        for part in self.network.backbone:
+            for tensor in part.state_dict().values():
+                backbone.update(tensor.cpu().contiguous().numpy().tobytes())
+        ours = {
+            "format": DETR_FORMAT,
+            "classes": self.classes,
+            "architecture": msgspec.to_builtins(self.architecture),
+            "rivalry": msgspec.to_builtins(self.rivalry),
+            "backbone_sha256": backbone.hexdigest(),
+        }
+        theirs = json.loads(self.network.detector.config.to_json_string(use_diff=False))
+        for key in (*ours, "_name_or_path", "label2id", "transformers_version"):
+            theirs.pop(key, None)
+        names = {str(index): str(index) for index in range(self.classes)}
+        return ours | theirs | {"id2label": names, "transformers_weights": WEIGHTS}, self.network.weights()
+
+    def _set_rivalry(self, rivalry: Rivalry | None) -> None:
+        self.rivalry = rivalry or Rivalry([0] * self.classes, [[]] * self.classes)
+        teams = torch.tensor(self.rivalry.teams)
+        rivals = (teams[:, None] == teams).float().fill_diagonal_(0)
+        for child, ancestors in enumerate(self.rivalry.ancestors):
+            rivals[child, ancestors] = rivals[ancestors, child] = 0
+        self.register_buffer("rivals", rivals, persistent=False)
+
+    def _against_rivals(self, logits: Tensor) -> Tensor:
+        """Return the logits whose sigmoid is DETR's softmax: over a class, its rivals, and no object at 0."""
+        if not self.network.has_softmax:
+            return logits
+        return logits - torch.log1p(logits.clamp(max=60).exp() @ self.rivals)
+
+    def _final(self, answers: Answers) -> tuple[Tensor, Tensor]:
+        corners = box_convert(answers.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
+        return corners, self._against_rivals(answers.logits[-1]).unsqueeze(2)
+
+    def _image_loss(self, logits: Tensor, boxes: Tensor, example: Example) -> Tensor:
+        """Return the class and box loss, summed over the layers."""
+        rules, classes = example.rules.to(logits.device), example.classes.to(logits.device)
+        height, width = example.pixels.shape[1:]
+        corners = (example.corners / torch.tensor([width, height] * 2)).to(logits.device)
+        logits = self._against_rivals(logits)
+        focal = not self.network.has_softmax
+        layers = zip(logits, boxes, strict=True)
+        return torch.stack([set_loss(*layer, corners, classes, rules, focal=focal) for layer in layers]).sum(dim=0)
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return (pixels.to(self.mean.device) - self.mean) / self.deviation
+
+
+def _by_level(examples: Sequence[Example]) -> list[tuple[Tensor, ...]]:
+    return list(zip(*(example.features for example in examples), strict=True))
+
+
+def _padded(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return (channels, h, w) tensors as one batch, and (images, H, W) flags that are False in the padding."""
+    height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
+
+    def filled(image: Tensor) -> Tensor:
+        return pad(image, (0, width - image.shape[-1], 0, height - image.shape[-2]))
+
+    is_real = [filled(torch.ones_like(image[0], dtype=torch.bool)) for image in images]
+    return torch.stack(list(map(filled, images))), torch.stack(is_real)

@@ -1,0 +1,168 @@
+"""transformers' networks, cut in two: a backbone, which may be frozen, and a transformer that answers by layer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.models.detr.modeling_detr import DetrFrozenBatchNorm2d
+
+
+class Answers(NamedTuple):
+    """Each layer's answer for each of Q queries. The last layer's is the one that counts."""
+
+    logits: Tensor  # (layers, images, Q, C)
+    boxes: Tensor  # (layers, images, Q, 4): centre and size, as fractions of the image
+
+
+class Network(nn.Module, ABC):
+    """`detector` is transformers' model, which this takes over."""
+
+    has_softmax: bool
+    backbone_parts: tuple[str, ...]  # of `detector.model`
+
+    def __init__(self, detector: Any) -> None:
+        super().__init__()
+        self.detector = detector
+
+    @abstractmethod
+    def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
+        """Return maps of features, (images, channels, h, w). `is_real` is (images, H, W), and False in the padding."""
+
+    @abstractmethod
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
+        """Answer from the backbone's features. `is_real` is as for `encode`, at any resolution."""
+
+    @abstractmethod
+    def classifiers(self) -> list[nn.Linear]: ...
+
+    @property
+    def backbone(self) -> list[nn.Module]:
+        return [getattr(self.detector.model, part) for part in self.backbone_parts]
+
+    def freeze(self) -> None:
+        """Leave to learn only what a CPU can train in minutes."""
+        for part in self.backbone:
+            part.requires_grad_(False)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return the tensors as transformers stores them."""
+        return {name: tensor.clone() for name, tensor in self.detector.state_dict().items()}  # Some have two names.
+
+
+class _FusedFrozenNorm(DetrFrozenBatchNorm2d):
+    """Makes one pass over the features where transformers makes two, which saves a tenth of the time on a CPU."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias)
+
+
+class OriginalNetwork(Network):
+    """DETR. Its last row stands for no object. That is taken out here, and the other logits are given against it.
+
+    Its encoder always learns: it has been trained to drop what is not in COCO, so no decoder finds a lamp behind it.
+    """
+
+    has_softmax = True
+    backbone_parts = ("backbone", "position_embedding", "input_projection")
+
+    def __init__(self, detector: Any) -> None:
+        super().__init__(detector)
+        classifier = detector.class_labels_classifier
+        classifier.weight = nn.Parameter((classifier.weight[:-1] - classifier.weight[-1]).detach())
+        classifier.bias = nn.Parameter((classifier.bias[:-1] - classifier.bias[-1]).detach())
+        for module in detector.modules():
+            if isinstance(module, DetrFrozenBatchNorm2d):
+                module.__class__ = _FusedFrozenNorm
+        detector.model.backbone.to(memory_format=torch.channels_last)
+
+    def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
+        body = self.detector.model
+        features, _ = body.backbone(pixels.contiguous(memory_format=torch.channels_last), is_real)[-1]
+        return [body.input_projection(features)]
+
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
+        body, (grid,) = self.detector.model, features
+        is_real = functional.interpolate(is_real[None].float(), grid.shape[2:])[0].bool()
+        mask, positions = _attention_mask(is_real), self._positions(grid, is_real)
+        encoded = body.encoder(inputs_embeds=_tokens(grid), attention_mask=mask, spatial_position_embeddings=positions)
+        queries = body.query_position_embeddings.weight.expand(len(grid), -1, -1)
+        decoded = body.decoder(
+            inputs_embeds=torch.zeros_like(queries),
+            object_queries_position_embeddings=queries,
+            encoder_hidden_states=encoded.last_hidden_state,
+            encoder_attention_mask=mask,
+            spatial_position_embeddings=positions,
+            output_hidden_states=self.training,
+        )
+        earlier = decoded.hidden_states[1:-1] if self.training else ()
+        states = torch.stack([*map(body.decoder.layernorm, earlier), decoded.last_hidden_state])
+        return Answers(self.detector.class_labels_classifier(states), self.detector.bbox_predictor(states).sigmoid())
+
+    def classifiers(self) -> list[nn.Linear]:
+        return [self.detector.class_labels_classifier]
+
+    def freeze(self) -> None:
+        super().freeze()
+        # The feed-forward weights are three quarters of the transformer. It learns about as well without them.
+        for layer in (*self.detector.model.encoder.layers, *self.detector.model.decoder.layers):
+            layer.mlp.fc1.weight.requires_grad = layer.mlp.fc2.weight.requires_grad = False
+
+    def weights(self) -> dict[str, Tensor]:
+        tensors = super().weights()
+        for name in ("class_labels_classifier.weight", "class_labels_classifier.bias"):
+            tensors[name] = torch.cat([tensors[name], torch.zeros_like(tensors[name][:1])])
+        return tensors
+
+    def _positions(self, features: Tensor, is_real: Tensor) -> Tensor:
+        embed = self.detector.model.position_embedding
+        return _tokens(embed(shape=features.shape, device=features.device, dtype=torch.float32, mask=is_real))
+
+
+class RealTimeNetwork(Network):
+    """RT-DETR and its heirs. Their images are squeezed into a square, so nothing is padded.
+
+    Their encoder is mostly a pyramid of convolutions, and counts as part of the backbone.
+    """
+
+    has_softmax = False
+    backbone_parts = ("backbone", "encoder_input_proj", "encoder")
+
+    def __init__(self, detector: Any) -> None:
+        super().__init__(detector)
+        detector.class_embed = detector.model.decoder.class_embed
+        detector.bbox_embed = detector.model.decoder.bbox_embed
+
+    def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
+        body = self.detector.model
+        levels = zip(body.encoder_input_proj, body.backbone(pixels, is_real), strict=True)
+        return list(body.encoder([project(features) for project, (features, _) in levels]).last_hidden_state)
+
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
+        # Given the encoder's output, the model takes only the batch's size from `inputs_embeds`.
+        decoded = self.detector.model(None, inputs_embeds=features[0], encoder_outputs=(list(features),))
+        logits = [decoded.enc_topk_logits, *decoded.intermediate_logits.unbind(1)]
+        boxes = [decoded.enc_topk_bboxes, *decoded.intermediate_reference_points.unbind(1)]
+        return Answers(torch.stack(logits), torch.stack(boxes))
+
+    def classifiers(self) -> list[nn.Linear]:
+        return [self.detector.model.enc_score_head, *self.detector.class_embed]
+
+
+NETWORKS: dict[str, type[Network]] = {
+    "detr": OriginalNetwork,
+    "rt_detr": RealTimeNetwork,
+    "rt_detr_v2": RealTimeNetwork,
+    "d_fine": RealTimeNetwork,
+}
+
+
+def _tokens(features: Tensor) -> Tensor:
+    return features.flatten(2).transpose(1, 2)
+
+
+def _attention_mask(is_real: Tensor) -> Tensor | None:
+    """Without padding there is no mask, which is quicker."""
+    return None if len(is_real) == 1 or is_real.all() else is_real.flatten(1)

@@ -1,0 +1,97 @@
+"""All that training, prediction and the label space know of a model family."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor, nn
+
+from unidist.models.architecture import AnyArchitecture, Rivalry
+
+LOSSES = ("proposal_class", "proposal_box", "class", "box", "mask")
+POSITIVE, NEGATIVE, IGNORED = 1, 0, -1
+PRIOR_LOGIT = math.log(0.01 / (1 - 0.01))  # of a new class, so that background does not swamp the first steps
+
+Rows = dict[str, Tensor]  # the classifiers' weights and biases by name, each with a row for every class
+
+
+@dataclass(frozen=True)
+class Example:
+    """One training image."""
+
+    pixels: Tensor  # (3, H, W) RGB bytes
+    corners: Tensor  # (n, 4)
+    classes: Tensor  # (n,), in [0, C)
+    # (C + 1, C): whether an object of each class, or the background, is `POSITIVE`, `NEGATIVE` or `IGNORED` for each
+    rules: Tensor
+    masks: Tensor | None = None  # (n, H, W) booleans, all False for an object without a mask
+    dataset: int = 0
+    name: str = ""
+    features: Sequence[Tensor] = ()  # the frozen backbone's. `pixels` is then 1 x 1, so `corners` are fractions
+
+
+class Prediction(NamedTuple):
+    """The network's answer for one image, before any threshold or NMS."""
+
+    corners: Tensor  # (R, 4)
+    logits: Tensor  # (R, stages, C); a score is the mean of their sigmoids
+    levels: Sequence[Tensor] = ()  # the features that masks are made from
+
+
+class Model(nn.Module, ABC):
+    architecture: AnyArchitecture
+    mean: Tensor  # (3, 1, 1): the network takes (bytes - mean) / deviation
+    deviation: Tensor
+
+    @property
+    @abstractmethod
+    def classes(self) -> int: ...
+
+    @abstractmethod
+    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        """Return the `LOSSES`, each summed over the images; and for the log, each image's class and box loss."""
+
+    @abstractmethod
+    def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
+        """Run the network on images of (3, H, W) RGB bytes, all of one size."""
+
+    @abstractmethod
+    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Like `predict` for a batch of one, (1, 3, H, W), as batched corners and logits. It can be traced."""
+
+    @abstractmethod
+    def is_classifier(self, name: str) -> bool:
+        """Tell whether the tensor of this name has a row for each class."""
+
+    @abstractmethod
+    def new_rows(self, classes: int) -> Rows:
+        """Return untrained rows."""
+
+    @abstractmethod
+    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
+        """Return a copy whose classes are these rows. Without a `rivalry`, each class is every other's rival."""
+
+    @abstractmethod
+    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Return the content of the config's file and of the weights'."""
+
+    def rows(self) -> Rows:
+        return {name: tensor for name, tensor in self.state_dict().items() if self.is_classifier(name)}
+
+    def rate_factor(self, name: str) -> float:
+        """Return the learning rate of the parameter of this name, as a multiple of the recipe's."""
+        return 1
+
+    def mask_logits(self, prediction: Prediction, regions: Tensor) -> Tensor:
+        """Return the mask logits of some regions, if the architecture has masks. They are slow to make for all."""
+        raise NotImplementedError
+
+    def encode(self, pixels: Tensor) -> list[Tensor]:
+        """Return the features of one image, if the architecture has a frozen backbone."""
+        raise NotImplementedError
+
+    def predict_encoded(self, features: Sequence[Tensor]) -> Prediction:
+        """Like `predict`, from what a frozen backbone made of one image. The corners are fractions of its size."""
+        raise NotImplementedError

@@ -1,0 +1,120 @@
+"""`unidist deploy`: a finished model as an ONNX file, which is written only if it gives the model's detections."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unidist.console import log
+from unidist.data.checks.images import with_listed_files
+from unidist.data.formats.common import files_ending
+from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
+from unidist.errors import InputError, SourceError, UnidistError
+from unidist.models.tasks import SCORED_FLOOR
+from unidist.pipeline.detect import Detection, Detector
+from unidist.pipeline.packages import require_packages
+from unidist.pipeline.plan import earlier_config
+from unidist.pipeline.publish import may_replace, publish_file
+from unidist.pipeline.stages.check import check_data
+from unidist.pipeline.workspace import reading
+from unidist.state.ownership import refusal_to_replace
+from unidist.storage import Location
+
+FORMAT = 1
+_IMAGES, _DETECTIONS = 8, 20  # that are compared: so many images, and the best so many of each
+_SCORE_TOLERANCE, _BOX_TOLERANCE = 0.02, 0.01  # The second is a share of the image's longer side.
+_LEAST_AGREEMENT = 0.95  # Rounding can tip a close decision of NMS.
+
+
+@dataclass(frozen=True)
+class Agreement:
+    images: int
+    compared: int
+    equal: int
+
+    def __str__(self) -> str:
+        return f"On {self.images} images, {self.equal} of the {self.compared} best detections of model and file agree."
+
+
+def deploy_model(run: Location, target: Location, images: Location | None, *, overwrite: bool = False) -> Agreement:
+    """Write a run's model to `target`. It is checked on `images`, or else on the run's validation images."""
+    if target.is_folder():
+        raise SourceError(target, "this is a folder. Name a file, such as model.onnx.")
+    if not overwrite and not may_replace(target):
+        raise refusal_to_replace(target)
+    require_packages(("onnx", "onnxruntime"), "They write and check the file.")
+    detector = Detector(str(run), device="cpu")
+    samples = _samples(run, images)
+    if detector.model.architecture.masks:
+        log.warning("The file gives boxes only: the model's masks are left out.")
+
+    from unidist.models.onnx_file import onnx_bytes
+
+    names = [unified.name for unified in detector.published.space.classes]
+    metadata = {"format": FORMAT, "names": names, "thresholds": detector.published.thresholds}
+    way_out = "Nothing was written. `unidist.Detector` runs this model."
+    log.info("Tracing the model.")
+    try:
+        content = onnx_bytes(detector.model, {key: json.dumps(value) for key, value in metadata.items()})
+        agreement = compare(content, detector, samples)
+    except Exception as error:  # torch, onnx and onnxruntime raise many unrelated types.
+        cause = str(error).partition("\n")[0]
+        raise SourceError(
+            run, f"ONNX cannot hold this {detector.model.architecture.title}: {cause} {way_out}"
+        ) from error
+    if agreement.equal < _LEAST_AGREEMENT * agreement.compared:
+        raise UnidistError(f"{run}: the ONNX file fails its check. {agreement} {way_out}")
+    publish_file(target, content, overwrite=overwrite)
+    return agreement
+
+
+def compare(content: bytes, detector: Detector, images: Sequence[Image.Image]) -> Agreement:
+    """Look for each one's best detections among the other's."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    agree: list[bool] = []
+    for image, found in zip(images, detector.stream(images, SCORED_FLOOR), strict=True):
+        boxes, scores, classes = session.run(["boxes", "scores", "classes"], {"image": np.asarray(image)})
+        of_file, of_model = np.column_stack([boxes, scores, classes]), _as_rows(found)
+        tolerance = [_BOX_TOLERANCE * max(image.size)] * 4 + [_SCORE_TOLERANCE, 0]
+        for one, other in ((of_model, of_file), (of_file, of_model)):
+            agree += (np.abs(one[:_DETECTIONS, None] - other) <= tolerance).all(axis=2).any(axis=1).tolist()
+    return Agreement(len(images), len(agree), sum(agree))
+
+
+def _as_rows(found: Sequence[Detection]) -> Any:
+    """Return corners, score and class position, as the file gives them."""
+    rows = np.array([(*each.box, each.score, int(each.id) - 1) for each in found]).reshape(-1, 6)
+    rows[:, 2:4] += rows[:, :2]
+    return rows
+
+
+def _samples(run: Location, folder: Location | None) -> list[Image.Image]:
+    """Return a few real images. Every second one is turned, so that the file meets other shapes than one."""
+    files = [folder / name for name in files_ending(folder, IMAGE_SUFFIXES)] if folder else [*_validation_files(run)]
+    images = []
+    for file in files[:: max(len(files) // _IMAGES, 1)][:_IMAGES]:
+        with suppress(UndecodableError):
+            images.append(load_image(file))
+    if not images:
+        raise InputError(f"{folder or run}: found no images to check the file on. Name a folder of some with --images.")
+    return [image.rotate(90, expand=True) if number % 2 else image for number, image in enumerate(images)]
+
+
+def _validation_files(run: Location) -> Iterator[Location]:
+    config = earlier_config(run) or earlier_config(run.parent)
+    if config is None:
+        return
+    with reading(config) as workspace:
+        datasets, _ = check_data(workspace, config, images=False)
+    for dataset in datasets:
+        if split := dataset.splits.get("val") or dataset.splits.get("train"):
+            split = with_listed_files(split)
+            yield from (split.image_file(row)[0] for row in np.flatnonzero(split.images.bytes)[:_IMAGES].tolist())
