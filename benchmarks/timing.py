@@ -9,9 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
+
 REPEATS = 3
+_SECONDS_BETWEEN_SAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,18 @@ def measure(*command: object, **environment: str) -> Usage:
         if status:
             sys.exit(output.read())
     return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e9)
+
+
+def measure_with_ray(*command: object) -> str:
+    """Run a command that starts other processes, and return its time and the most memory that they held together."""
+    most = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(measure, *command)
+        while not wait([running], _SECONDS_BETWEEN_SAMPLES).done:
+            with suppress(psutil.NoSuchProcess):
+                processes = psutil.Process().children(recursive=True)
+                most = max(most, sum(process.memory_full_info().pss for process in processes))
+    return f"{running.result().seconds / 60:.1f} min, {most / 1e9:.1f} GB"
 
 
 def median(usages: list[Usage]) -> Usage:

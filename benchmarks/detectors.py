@@ -1,0 +1,163 @@
+"""The detector that `unidist init` and `unidist run` give on real data, beside what a user would do instead:
+
+python -m benchmarks.detectors DATA FOLDER run FAMILY        # time, memory, label space and test AP50
+python -m benchmarks.detectors DATA FOLDER baselines FAMILY  # after `run`: specialists, and merging equal names
+python -m benchmarks.detectors DATA FOLDER keep              # wildlife's classes added to COCO's
+python -m benchmarks.detectors DATA FOLDER onnx FAMILY       # after `run`: the deployed file against the model
+
+DATA holds the families of benchmarks/families.py. Finished models in FOLDER are not trained again.
+"""
+
+import csv
+import json
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import unidist
+from benchmarks.families import FAMILIES, write_config
+from benchmarks.timing import REPEATS, measure, measure_with_ray
+from unidist.data.images.decoding import load_image
+from unidist.data.labels import references
+from unidist.labelspace.space import read_label_space
+from unidist.pipeline.tools.deploy import compare
+from unidist.storage import locate
+
+UNIDIST = (sys.executable, "-m", "unidist")
+TIMED_IMAGES = 20
+
+
+def run(data: Path, folder: Path, family: str) -> None:
+    output = folder / family
+    print(family, measure_with_ray(*UNIDIST, "run", write_config(data, family, folder), f"output={output}"))
+    answers = json.loads((data / family / "answers.json").read_text())
+    space = read_label_space(locate(output) / "label_space.json")
+    name = dict(zip(space.labels, references(space.labels), strict=True))
+    found = pairs([[name[member] for member in unified.members] for unified in space.classes])
+    true = pairs(answers["same"])
+    wrong = found - true - pairs(answers["unscored"])
+    print(f"{len(found & true)} of {len(true)} true pairs; wrong: {sorted(map(sorted, wrong))}")
+    print("| model |", *(f"{dataset} |" for dataset in FAMILIES[family]), "mean |")
+    for model in ("partitioned", "merged", "unified"):
+        print_row(model, [ap50(output, dataset, model) for dataset in FAMILIES[family]])
+
+
+def baselines(data: Path, folder: Path, family: str) -> None:
+    """Give each baseline the steps of the run's two trainings together; the specialists share them evenly."""
+    config, whole, datasets = write_config(data, family, folder), folder / family, FAMILIES[family]
+    steps = 2 * steps_of(whole)
+    specialists = [
+        train(config, folder / f"{family}-{name}", whole, f"only={name}", f"train.steps={steps // len(datasets)}")
+        for name in datasets
+    ]
+    print_row("a specialist for each set", list(map(ap50, specialists, datasets)))
+    table = write_equal_names(whole, folder / f"{family}-names.csv")
+    settings = (f"label_space={table}", f"train.steps={steps}", "train.ignore_unlabelled=false")
+    merged = train(config, folder / f"{family}-names", whole, *settings)
+    print_row("equal names, gaps as background", [ap50(merged, name) for name in datasets])
+
+
+def keep(data: Path, folder: Path) -> None:
+    """Train on wildlife alone, and score coco's test images before and after."""
+    everyday = yaml.safe_load(write_config(data, "everyday", folder).read_text())
+    datasets = {name: everyday["datasets"][name] for name in ("wildlife", "coco")}
+    config = folder / "keep.yaml"
+    train_settings = everyday["train"] | {"keep_classes": True}
+    config.write_text(yaml.safe_dump({"datasets": {"wildlife": datasets["wildlife"]}, "train": train_settings}))
+    output = train(config, folder / "keep", folder / "everyday")
+    classes = json.loads((output / "metrics.json").read_text())["test"]["unified"]["wildlife"]["classes"]
+    print(*(f"{name} {scores['AP50']:.3f}" for name, scores in classes.items()), sep=", ")
+
+    # A training of one step at a rate of nothing leaves the pretrained model as it is.
+    untouched = train(config, folder / "keep-untouched", output, "train.steps=1", "train.learning_rate=1e-20")
+    truth = folder / datasets["coco"]["test"]["annotations"]
+    print(f"coco test: {coco_ap50(untouched, truth):.3f} before, {coco_ap50(output, truth):.3f} after")
+
+
+def onnx(data: Path, folder: Path, family: str) -> None:
+    import onnxruntime
+
+    file = folder / f"{family}.onnx"
+    print("deploy:", measure(*UNIDIST, "deploy", folder / family, "--output", file), f"{file.stat().st_size:,} bytes")
+    files = sorted(path for name in FAMILIES[family] for path in (data / family / name).rglob("*.jpg"))
+    images = [load_image(locate(path)) for path in files[:: len(files) // TIMED_IMAGES][:TIMED_IMAGES]]
+    detector, session = unidist.Detector(folder / family), onnxruntime.InferenceSession(file)
+    print(compare(file.read_bytes(), detector, images))
+    arrays = list(map(np.asarray, images))
+    turns = [
+        (seconds_each(detector, arrays), seconds_each(lambda array: session.run(None, {"image": array}), arrays))
+        for _ in range(REPEATS)
+    ]
+    of_model, of_file = np.median(turns, axis=0)
+    print(f"an image: model {of_model:.3f} s, file {of_file:.3f} s, a ratio of {of_file / of_model:.2f}")
+
+
+def train(config: Path, output: Path, earlier: Path, *overrides: str) -> Path:
+    """Run a config, with the features that an `earlier` run has computed. They cost every model the same."""
+    if (earlier / "stages/features").exists() and not output.exists():
+        shutil.copytree(earlier / "stages/features", output / "stages/features", copy_function=os.link)
+    measure(*UNIDIST, "run", config, f"output={output}", *overrides)
+    return output
+
+
+def write_equal_names(output: Path, file: Path) -> Path:
+    """Write a table that merges labels whose names differ only in case and separators."""
+    labels = read_label_space(locate(output) / "label_space.json").labels
+    rows = [(label.dataset, label.name, re.sub(r"[\W_]", "", label.name.casefold())) for label in labels]
+    with file.open("w", newline="") as table:
+        csv.writer(table).writerows([("dataset", "label", "class"), *rows])
+    return file
+
+
+def coco_ap50(output: Path, truth: Path) -> float:
+    """Score a model's kept classes, whose ids are COCO's, on a COCO file."""
+    detector, annotations = unidist.Detector(output, "pretrained"), json.loads(truth.read_text())
+    files = {path.name: path for path in truth.parent.rglob("*.jpg")}
+    categories = {category["id"] for category in annotations["categories"]}
+    results = [
+        {"image_id": image["id"], "category_id": found.id, "bbox": found.box, "score": found.score}
+        for image in annotations["images"]
+        for found in detector(files[Path(image["file_name"]).name], threshold=0.0001)
+        if found.id in categories
+    ]
+    file = output.with_suffix(".json")
+    file.write_text(json.dumps(results))
+    return unidist.score(truth, file)["AP50"]
+
+
+def steps_of(output: Path) -> int:
+    (manifest,) = (output / "stages/partitioned").glob("*/manifest.json")
+    return json.loads(manifest.read_text())["inputs"]["recipe"]["steps"]
+
+
+def pairs(groups: Sequence[Sequence[str]]) -> set[frozenset[str]]:
+    return {frozenset(pair) for group in groups for pair in combinations(group, 2)}
+
+
+def ap50(output: Path, dataset: str, model: str = "unified") -> float:
+    return json.loads((output / "metrics.json").read_text())["test"][model][dataset]["AP50"]
+
+
+def print_row(title: str, aps: Sequence[float]) -> None:
+    print(f"| {title} |", *(f"{ap:.3f} |" for ap in (*aps, np.mean(aps))), flush=True)
+
+
+def seconds_each(detect: Callable[[np.ndarray], object], arrays: Sequence[np.ndarray]) -> float:
+    start = time.perf_counter()
+    for array in arrays:
+        detect(array)
+    return (time.perf_counter() - start) / len(arrays)
+
+
+if __name__ == "__main__":
+    data, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
+    folder.mkdir(parents=True, exist_ok=True)
+    {"run": run, "baselines": baselines, "keep": keep, "onnx": onnx}[sys.argv[3]](data, folder, *sys.argv[4:])
