@@ -68,12 +68,12 @@ def with_given_parents(space: LabelSpace, plan: Plan, data: CheckedData) -> Labe
     """Return a finished space with the parents that the data and the user's rules give it."""
     if plan.origin in (Origin.START, Origin.ONE_DATASET):  # The rules may name labels that these lack.
         return with_hierarchy(space, data.ancestors)
-    labels = space.labels
+    labels, sources = space.labels, plan.read_rules()
 
     def links(key: str) -> list[Kinship]:
         return [
             (labels[find_label(child, labels, prefix + key)], labels[find_label(parent, labels, prefix + key)])
-            for prefix, rules in plan.read_rules().items()
+            for prefix, rules in sources.items()
             for child, parents in getattr(rules, key).items()
             for parent in parents
         ]
