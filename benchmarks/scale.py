@@ -23,6 +23,7 @@ from unidist.data.checks.duplicates import settle_duplicates
 from unidist.data.checks.problems import Problems
 from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.settings import DatasetConfig
+from unidist.data.targets import Targets
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.storage import locate, s3
 from unidist.training.checkpoints import Checkpoints
@@ -60,7 +61,7 @@ def driver(folder: Path) -> None:
         split.boxes_digest()
         split.images_digest()
     with timed("sorting for the workers"):
-        training_set = TrainingSet.of(split, range(reading.CLASSES), class_aware=True)
+        training_set = TrainingSet.of(Targets.of(split, range(reading.CLASSES)), class_aware=True)
     columns = [
         *vars(training_set.annotations.boxes).values(),
         *vars(training_set.annotations.images).values(),

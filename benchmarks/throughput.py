@@ -27,6 +27,7 @@ from torch import distributed, multiprocessing
 
 from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.settings import DatasetConfig
+from unidist.data.targets import Targets
 from unidist.demo.scenes import SIDE, THINGS, draw_scene
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.protocol import LOSSES, Example
@@ -64,7 +65,7 @@ def make_job(folder: str, batch: int, output: str) -> TrainingJob:
     recipe = replace(settings.recipe(images=IMAGES), sizes=6)
     config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
     (dataset,), _ = read_datasets({"set": config}, ReadOptions())
-    training_set = TrainingSet.of(dataset.splits["train"], range(len(THINGS)), class_aware=False)
+    training_set = TrainingSet.of(Targets.of(dataset.splits["train"], range(len(THINGS))), class_aware=False)
     return TrainingJob(recipe, [training_set], len(THINGS), locate(output), loading=Loading(cache_bytes=10**9))
 
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -139,6 +140,11 @@ def class_members(file):
 
 def modification_times(folder):
     return {file: file.stat().st_mtime_ns for file in folder.rglob("*") if file.is_file()}
+
+
+def with_annotations(training_set, **changes):
+    targets = training_set.targets
+    return replace(training_set, targets=replace(targets, annotations=replace(targets.annotations, **changes)))
 
 
 def picture(file, size=(100, 100), **options):

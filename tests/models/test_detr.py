@@ -16,6 +16,7 @@ from unidist.labelspace.space import partitioned_space
 from unidist.models.architecture import Rivalry
 from unidist.models.detr.loading import pretrained_detr, trained_classes
 from unidist.models.detr.loss import set_loss
+from unidist.models.protocol import Example
 from unidist.models.rows import append_rows, merge_rows
 from unidist.models.saved import load_model, save_model
 from unidist.pipeline.model_folder import model_files
@@ -112,13 +113,13 @@ def test_an_image_gives_no_loss_to_classes_that_its_data_set_does_not_label(mode
         assert torch.equal(classifier.weight.grad.abs().sum(dim=1) > 0, is_judged)
 
 
-def test_where_all_classes_compete_an_unlabelled_object_is_no_background(model, make_job):
+def test_where_all_classes_compete_the_background_moves_only_the_judged_ones(model, make_job):
     job = make_job(architecture=model.architecture)
     example = ExampleLoader(job.sets, 11, job.recipe).example(0, 0)
     model = merge_rows(model, [(row % 3,) for row in range(11)]).train()
     model([replace(example, corners=example.corners[:0], classes=example.classes[:0])])[0].sum().backward()
     for classifier in model.network.classifiers():
-        assert (classifier.bias.grad[example.rules[-1] != 0] <= 0).all()
+        assert (classifier.bias.grad[example.rules[-1] != 0] == 0).all()
         assert classifier.bias.grad[example.rules[-1] == 0].sum() > 0
 
 
@@ -129,7 +130,8 @@ def test_the_box_loss_is_that_of_the_best_of_all_assignments(seed):
     found, corners = (box_convert(each, "cxcywh", "xyxy") for each in (boxes, truth))
     costs = 5 * (boxes[:, None] - truth).abs().sum(dim=2) + 2 * (1 - generalized_box_iou(found, corners))
     best = min(costs[list(queries), range(3)].sum() for queries in permutations(range(5), 3)).item()
-    losses = set_loss(torch.zeros(5, 1), boxes, corners, torch.zeros(3).long(), torch.tensor([[1], [0]]), focal=False)
+    example = Example(torch.zeros(3, 1, 1), corners, torch.zeros(3).long(), torch.tensor([[1], [0]]))
+    losses = set_loss(torch.zeros(5, 1), boxes, example, torch.zeros(1, 1))
     assert (8 * losses).tolist() == pytest.approx([(3 + 0.1 * 2) * np.log(2), best], rel=1e-4)
 
 

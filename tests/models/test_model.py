@@ -36,13 +36,13 @@ def test_classification_loss_by_hand():
     logits = torch.tensor([[0.0, math.log(3), 50.0], [math.log(3), 0.0, 50.0]])
     rules = torch.tensor([[1, 0, 0], [0, 1, -1], [0, 0, 1], [0, -1, -1]])
     expected = -math.log(1 / 2) - math.log(3 / 4) - math.log(1 / 4)  # the second region is background
-    assert classification_loss(logits, torch.tensor([1, 3]), rules).item() == pytest.approx(expected)
+    assert classification_loss(logits, rules[[1, 3]], torch.ones(2)).item() == pytest.approx(expected)
 
 
 def test_box_loss_covers_foreground_only():
     regions = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 10]])
     offsets = torch.zeros(2, 4, requires_grad=True)
-    loss = box_loss(offsets, regions, regions + 2, torch.tensor([True, False]), Box2BoxTransform((1, 1, 1, 1)))
+    loss = box_loss(offsets, regions, regions + 2, torch.tensor([1.0, 0.0]), Box2BoxTransform((1, 1, 1, 1)))
     loss.backward()
     assert loss.item() == pytest.approx(0.4)
     assert offsets.grad.tolist() == [[-1, -1, 0, 0], [0, 0, 0, 0]]

@@ -8,10 +8,11 @@ import unidist
 from tests.models.family import publish_model
 from tests.support import class_members, modification_times, write, write_shapes
 from unidist.config import load_config
+from unidist.data.targets import Targets
 from unidist.labelspace.space import partitioned_space
 from unidist.models.saved import load_model
 from unidist.pipeline.stages.check import load_data
-from unidist.pipeline.stages.inheritance import inherited_rows, with_teachers_boxes
+from unidist.pipeline.stages.inheritance import inherited_rows, matching_rows, with_teachers_boxes
 from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import reading
 from unidist.storage import locate
@@ -96,9 +97,10 @@ def test_rows_come_from_the_class_that_finds_a_labels_boxes_whatever_its_name(re
     config = load_config(locate(write(tmp_path / "c.yaml", settings)))
     with reading(config) as workspace:
         data, teacher = load_data(workspace, config), pretrained_model(workspace, config.train)
-        rows = inherited_rows(workspace, data, teacher, partitioned_space(data.labels))
+        rows = inherited_rows(matching_rows(workspace, data, teacher), teacher, partitioned_space(data.labels))
         split = data.splits("train")["a"]
-        completed = with_teachers_boxes(workspace, data, teacher, split, teacher.space.labels)
+        both = partitioned_space([*data.labels, *teacher.space.labels])
+        completed = with_teachers_boxes(workspace, data, teacher, Targets.of(split, range(4)), both).annotations
     names = [[teacher.space.classes[row].name for row in of_class] for of_class in rows]
     assert (names[0], names[1], names[3]) == (["cow"], ["elephant"], ["zebra"])
     given = len(split.boxes)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.support import read_config_datasets
+from unidist.data.targets import Targets
 from unidist.storage import locate
 from unidist.training.examples import TrainingSet
 from unidist.training.loop import TrainingJob
@@ -20,7 +21,9 @@ def make_job(small_demo, tmp_path):
     first = np.cumsum([0] + [len(dataset.labels) for dataset in datasets])
     sets = [
         replace(
-            TrainingSet.of(dataset.splits["train"], range(first[index], first[index + 1]), class_aware=False),
+            TrainingSet.of(
+                Targets.of(dataset.splits["train"], range(first[index], first[index + 1])), class_aware=False
+            ),
             validation=dataset.splits["val"],
         )
         for index, dataset in enumerate(datasets)

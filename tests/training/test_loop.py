@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.support import with_annotations
 from unidist.errors import InputError, MissingFileError, TrainingError, UnidistError
 from unidist.storage import locate
 from unidist.training.examples import ExampleLoader, Loading
@@ -110,9 +111,7 @@ def test_only_an_undecodable_image_is_skipped(make_job, tmp_path, caplog):
     dataset = job.sets[0]
     shutil.copytree(str(dataset.annotations.image_folder), tmp_path / "images")
     first_two = np.where(np.arange(len(dataset.weights)) < 2, 1.0, 0.0)
-    dataset = replace(
-        dataset, annotations=replace(dataset.annotations, image_folder=locate(tmp_path / "images")), weights=first_two
-    )
+    dataset = replace(with_annotations(dataset, image_folder=locate(tmp_path / "images")), weights=first_two)
     examples = ExampleLoader([dataset], 11, job.recipe)
     broken, whole = (dataset.annotations.image_file(image)[0] for image in range(2))
 

@@ -7,6 +7,7 @@ import torch
 
 from tests.support import ROOT, read_dataset, write_shapes
 from unidist.config import load_config
+from unidist.data.targets import Targets
 from unidist.storage import locate
 from unidist.training.examples import TrainingSet
 from unidist.training.loop import TrainingJob, train
@@ -34,7 +35,7 @@ def test_the_papers_models_build_and_take_a_step(name, tmp_path):
     recipe = replace(RECIPES[name], architecture=small, weights="none", steps=1, batch=1, learning_rate=10)
     annotations = write_shapes(tmp_path / "set", 6, 0, {"apple": "apple", "crate": "crate"})
     split = read_dataset(tmp_path, train={"annotations": str(annotations)})[0].splits["train"]
-    sets = [TrainingSet.of(split, [0, 1], class_aware=True, masks=small.masks)]
+    sets = [TrainingSet.of(Targets.of(split, [0, 1]), class_aware=True, masks=small.masks)]
 
     model = train(TrainingJob(recipe, sets, 2, locate(tmp_path / "model")), "cpu", lambda *_: None)
 

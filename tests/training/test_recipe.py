@@ -13,7 +13,8 @@ from detectron2.solver import WarmupMultiStepLR
 from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import read_dataset, write_shapes
+from tests.support import read_dataset, with_annotations, write_shapes
+from unidist.data.targets import Targets
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.pixels import resized_size
 from unidist.models.protocol import LOSSES
@@ -34,7 +35,7 @@ def run(job):
 def test_ancestors_are_positive_and_descendants_ignored_even_across_data_sets(make_job):
     # Our labels are the classes 0 (animal), 1 (cat) and 2 (car). Another set has 3 (thing), over cars, and 4.
     job = make_job()
-    dataset = replace(job.sets[0], columns=np.array([0, 1, 2]), ancestors=[[], [0], [3]])
+    dataset = replace(job.sets[2], targets=Targets.of(job.sets[2].annotations, [0, 1, 2]), ancestors=[[], [0], [3]])
     animal, cat, car, *_, background = dataset.rules(5, job.recipe).tolist()
     assert animal == [1, -1, 0, -1, -1]
     assert cat == [1, 1, 0, -1, -1]
@@ -90,7 +91,7 @@ def test_micro_batches_hold_images_of_one_shape(make_job):
 
     def resized(dataset, size):
         images = replace(dataset.annotations.images, size=np.tile(size, (12, 1)))
-        return replace(dataset, annotations=replace(dataset.annotations, images=images))
+        return with_annotations(dataset, images=images)
 
     wide, tall = resized(job.sets[0], (200, 100)), resized(job.sets[1], (100, 200))
     examples = ExampleLoader([replace(wide, share=3), tall], 11, job.recipe)
@@ -166,7 +167,7 @@ def masked(make_job, tmp_path):
     dataset, _ = read_dataset(
         tmp_path, train={"annotations": str(write_shapes(tmp_path / "set", 6, 0, {"apple": "apple"}))}
     )
-    sets = [TrainingSet.of(dataset.splits["train"], [0], class_aware=False, masks=True), job.sets[1]]
+    sets = [TrainingSet.of(Targets.of(dataset.splits["train"], [0]), class_aware=False, masks=True), job.sets[1]]
     return replace(
         job, sets=sets, recipe=replace(job.recipe, architecture=replace(job.recipe.architecture, masks=True))
     )

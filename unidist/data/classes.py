@@ -73,11 +73,12 @@ def settle_classes(
     ancestors = read_ancestors(hierarchy, listed) if hierarchy else [set[int]() for _ in listed]
     plan = _Relabelling(listed, defined, wanted, ancestors, _heirs(ancestors, targets), targets, labels)
     label_ancestors = _merged_ancestors(plan) if hierarchy else ()
+    partial = tuple(sorted({find_label(f"{name}:{label}", labels, "partial") for label in config.partial}))
     relabelled = {}
     for key, split in splits.items():
         _report_lost_boxes(plan, box_counts[key], split.source, problems[key])
         split = _relabel(_pass_to_heirs(split, places[key], plan), plan)
-        relabelled[key] = replace(split, labels=labels, ancestors=label_ancestors)
+        relabelled[key] = replace(split, labels=labels, ancestors=label_ancestors, partial=partial)
     return Classes(labels, tuple(listed[:defined]), tuple(targets[:defined].tolist())), relabelled
 
 

@@ -1,4 +1,4 @@
-"""Class hierarchies in Open Images' format."""
+"""Class hierarchies: Open Images' format, and what a box or a verified label implies for its relatives."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from unidist.data.labels import Label
-from unidist.data.table import Indices
+from unidist.data.table import ABSENT, PARTIAL, Annotations, Flags, Indices
 from unidist.errors import SourceError
 from unidist.parsing.json_files import read_json
 from unidist.storage import Location
@@ -69,6 +69,23 @@ def with_relatives(labels: Indices, relatives: Sequence[Sequence[int]]) -> tuple
     position = np.repeat(np.arange(len(labels)), sizes[labels])
     within_family = np.arange(len(position)) - np.searchsorted(position, position)
     return position, members[family_starts[labels][position] + within_family]
+
+
+def verified_pairs(annotations: Annotations) -> tuple[Indices, Indices]:
+    """Return all verified pairs, and the partial ones, each as `image * labels + label`.
+
+    Where a label is present, so are its ancestors. Where it is absent, so are its descendants.
+    """
+    verified, ancestors = annotations.verified, annotations.ancestors
+    assert verified is not None
+
+    def pairs(chosen: Flags, relatives: Sequence[Sequence[int]]) -> Indices:
+        row, label = with_relatives(verified.label[chosen], relatives)
+        return verified.image[chosen][row].astype(np.int64) * len(annotations.labels) + label
+
+    absent = verified.state == ABSENT
+    listed = np.concatenate([pairs(absent, descendants_of(ancestors)), pairs(~absent, ancestors)])
+    return listed, pairs(verified.state == PARTIAL, ancestors)
 
 
 def descendants_of(ancestors: Sequence[Collection[int]]) -> list[list[int]]:

@@ -55,6 +55,8 @@ class DataConfig(Settings):
     """A class hierarchy in Open Images' format, where it is not found by itself."""
     protocol: Protocol | None = None
     """Whose rules score this data set. The default follows the format."""
+    partial: Names = ()
+    """Classes that are labelled in only some images. An image without a box of one says nothing about it."""
     skip_missing: bool = False
     """Leave out images whose file is missing, as after downloading part of a data set."""
 

@@ -38,7 +38,7 @@ class Columns:
 
     def digest(self) -> str:
         """Return a hash of all columns."""
-        return _digest(*vars(self).values())
+        return digest_of(*vars(self).values())
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -112,6 +112,7 @@ class Annotations:
     masks_in_pixels: bool = True  # False for polygons in fractions
     protocol: Protocol = "coco"  # the benchmark by whose rules it is scored
     ancestors: tuple[tuple[int, ...], ...] = ()  # of each label, if there is a hierarchy
+    partial: tuple[int, ...] = ()  # the labels that are drawn in only some of the images that show them
 
     def image_file(self, image: int) -> tuple[Location, tuple[int, int]]:
         """Return an image's file, and the width and height that its boxes refer to."""
@@ -141,12 +142,12 @@ class Annotations:
         hierarchy = [pa.array(self.ancestors)] if any(self.ancestors) else []
         label_ids = pa.array([label.id for label in self.labels])
         columns = boxes.image, boxes.label, boxes.xywh, boxes.crowd, boxes.ignore
-        return _digest(label_ids, self.images.id, *columns, *verified, *hierarchy)
+        return digest_of(label_ids, self.images.id, *columns, *verified, *hierarchy)
 
     def scoring_digest(self) -> str:
         """Return a hash of all that scores depend on."""
         described = pa.array([self.protocol, *(f"{label.frequency} {label.name}" for label in self.labels)])
-        return self.boxes_digest() + _digest(self.boxes.area, described)
+        return self.boxes_digest() + digest_of(self.boxes.area, described)
 
     @property
     def has_masks(self) -> bool:
@@ -164,7 +165,7 @@ class Annotations:
         """Return a hash of the images' relative names and sizes, and of their checksums if they have any."""
         images = self.images
         checksums = [images.checksum] if images.checksum.null_count < len(images) else []
-        return _digest(images.file, images.bytes, images.size, *checksums)
+        return digest_of(images.file, images.bytes, images.size, *checksums)
 
 
 def renumbered(table: Table, column: Literal["image", "label"], target: Indices) -> Table:
@@ -176,7 +177,7 @@ def renumbered(table: Table, column: Literal["image", "label"], target: Indices)
     return table if (values >= 0).all() else table.take(np.flatnonzero(values >= 0))
 
 
-def _digest(*columns: NDArray[Any] | pa.Array) -> str:
+def digest_of(*columns: NDArray[Any] | pa.Array) -> str:
     digest = hashlib.sha256()
     for column in columns:
         digest.update(f"{len(column)};".encode())

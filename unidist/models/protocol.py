@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from unidist.models.architecture import AnyArchitecture, Rivalry
@@ -15,6 +16,19 @@ POSITIVE, NEGATIVE, IGNORED = 1, 0, -1
 PRIOR_LOGIT = math.log(0.01 / (1 - 0.01))  # of a new class, so that background does not swamp the first steps
 
 Rows = dict[str, Tensor]  # the classifiers' weights and biases by name, each with a row for every class
+
+
+class IgnoredRegions(NamedTuple):
+    """Parts of an image that may hold objects without a box, such as a crowd."""
+
+    corners: Tensor  # (k, 4)
+    classes: Tensor  # (k, C): True for the classes that each may hold
+
+    def hold(self, corners: Tensor) -> Tensor:
+        """Return (boxes, k): whether most of each of some boxes lies in each region."""
+        low = torch.maximum(corners[:, None, :2], self.corners[:, :2])
+        high = torch.minimum(corners[:, None, 2:], self.corners[:, 2:])
+        return (high - low).clamp(min=0).prod(dim=2) > (corners[:, 2:] - corners[:, :2]).prod(dim=1)[:, None] / 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,33 @@ class Example:
     dataset: int = 0
     name: str = ""
     features: Sequence[Tensor] = ()  # the frozen backbone's. `pixels` is then 1 x 1, so `corners` are fractions
+    weights: Tensor | None = None  # (n,), unless every object counts in full
+    judged: Tensor | None = None  # (C,): the classes that this image judges, if its data set's images differ in that
+    ignored: IgnoredRegions | None = None
+
+    def roles(self, classes: Tensor, corners: Tensor) -> Tensor:
+        """Return (R, C): the `rules` for R boxes in this image. `classes` is (R,), and C for the background."""
+        roles, is_background = self.rules[classes], (classes == len(self.rules) - 1)[:, None]
+        if self.judged is not None:
+            roles = roles.masked_fill(is_background & ~self.judged, IGNORED)
+        if self.ignored is not None:
+            may_be = self.ignored.hold(corners).float() @ self.ignored.classes.float() > 0
+            roles = roles.masked_fill(is_background & may_be, IGNORED)
+        return roles
+
+    def to(self, device: torch.device) -> Self:
+        """Return the example with all that a loss needs on a device."""
+        tensors = {name: getattr(self, name) for name in ("corners", "classes", "rules", "masks", "weights", "judged")}
+        moved = {name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None}
+        ignored = self.ignored and IgnoredRegions(*(tensor.to(device) for tensor in self.ignored))
+        return replace(self, ignored=ignored, **moved)
+
+    def in_fractions(self) -> Self:
+        """Return the example with its boxes as fractions of the image."""
+        height, width = self.pixels.shape[1:]
+        sides = self.corners.new_tensor([width, height] * 2)
+        ignored = self.ignored and self.ignored._replace(corners=self.ignored.corners / sides)
+        return replace(self, corners=self.corners / sides, ignored=ignored)
 
 
 class Prediction(NamedTuple):

@@ -1,12 +1,11 @@
 """Ground truth in the layout that the kernels read."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from unidist.data.hierarchy import descendants_of, with_relatives
-from unidist.data.table import ABSENT, PARTIAL, Annotations, Flags, Floats, Indices, run_starts
+from unidist.data.hierarchy import verified_pairs, with_relatives
+from unidist.data.table import Annotations, Flags, Floats, Indices, run_starts
 
 
 class Truth(NamedTuple):
@@ -41,7 +40,7 @@ def index_truth(annotations: Annotations) -> Truth:
     nothing: Indices = np.zeros(0, np.int64)
     first_verified = verified = partial = nothing
     if annotations.verified is not None:
-        listed, partial = _verified_pairs(annotations)
+        listed, partial = verified_pairs(annotations)
         complete = np.setdiff1d(np.union1d(listed, pair), partial)  # A box verifies its label in its image.
         verified_image, verified = np.divmod(complete, labels)
         first_verified = run_starts(verified_image, images)
@@ -66,20 +65,3 @@ def index_truth(annotations: Annotations) -> Truth:
     for column in truth:
         column.setflags(write=False)  # as in Ray's object store; numba would compile once for each
     return truth
-
-
-def _verified_pairs(annotations: Annotations) -> tuple[Indices, Indices]:
-    """Return all verified pairs, and the partial ones, each as `image * labels + label`.
-
-    Where a label is present, so are its ancestors. Where it is absent, so are its descendants.
-    """
-    verified, ancestors = annotations.verified, annotations.ancestors
-    assert verified is not None
-
-    def pairs(chosen: Flags, relatives: Sequence[Sequence[int]]) -> Indices:
-        row, label = with_relatives(verified.label[chosen], relatives)
-        return verified.image[chosen][row].astype(np.int64) * len(annotations.labels) + label
-
-    absent = verified.state == ABSENT
-    listed = np.concatenate([pairs(absent, descendants_of(ancestors)), pairs(~absent, ancestors)])
-    return listed, pairs(verified.state == PARTIAL, ancestors)

@@ -15,11 +15,12 @@ from unidist.data.images.cache import ImageCache
 from unidist.data.images.decoding import UndecodableError, decode_image
 from unidist.data.masks import encode_given
 from unidist.data.table import Annotations, Floats, Indices, run_starts
+from unidist.data.targets import NOWHERE, WHERE_VERIFIED, Targets
 from unidist.errors import InputError
 from unidist.models import FEATURES_SUFFIX
 from unidist.models.features import decode_features
 from unidist.models.pixels import resized_masks, resized_pixels, resized_size
-from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example
+from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example, IgnoredRegions
 from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
 from unidist.training.sampling import Draw, Sampler, image_weights
@@ -35,37 +36,38 @@ class TrainingSet:
     """One data set, ready to draw from. Its arrays are shared by the workers of a node."""
 
     name: str
-    annotations: Annotations  # boxes sorted by image, without crowds; masks, if wanted, as compressed run lengths
+    targets: Targets  # boxes sorted by image; masks, if wanted, as compressed run lengths
     first_box: Indices  # the boxes of image i are the rows from first_box[i] up to first_box[i + 1]
     weights: Floats  # how often each image is drawn
-    columns: Indices  # the model's class for each label
     ancestors: Sequence[Sequence[int]] = ()  # the model's classes above each label
     share: float = 1  # of the draws, against the other data sets
     validation: Annotations | None = None
-    unjudged: int = 0  # So many last labels have only some of their boxes, so the background says nothing about them.
 
     @classmethod
-    def of(
-        cls, annotations: Annotations, columns: Sequence[int], *, class_aware: bool, masks: bool = False
-    ) -> "TrainingSet":
-        """Prepare a training split. `columns` gives the model's class for each of its labels."""
-        boxes = annotations.boxes
-        boxes = replace(boxes, mask=encode_given(annotations) if masks else pa.nulls(len(boxes)))
-        rows = np.flatnonzero(~boxes.crowd)
-        if not len(rows):
-            raise InputError(f"{annotations.source}: this training split has no boxes. Check the annotations.")
-        boxes = boxes.take(rows[np.argsort(boxes.image[rows], kind="stable")])
+    def of(cls, targets: Targets, *, class_aware: bool, masks: bool = False) -> "TrainingSet":
+        split = targets.annotations
+        objects = split.boxes.take(np.flatnonzero(~split.boxes.crowd))
+        if not len(objects):
+            raise InputError(f"{split.source}: this training split has no boxes. Check the annotations.")
+        boxes = replace(split.boxes, mask=encode_given(split) if masks else pa.nulls(len(split.boxes)))
+        targets = replace(targets, annotations=replace(split, boxes=boxes, verified=None))
+        targets = targets.take(np.argsort(boxes.image, kind="stable"))
         return cls(
-            name=annotations.labels[0].dataset,
-            annotations=replace(annotations, boxes=boxes, verified=None),
-            first_box=run_starts(boxes.image, len(annotations.images)),
-            weights=image_weights(boxes, len(annotations.images), class_aware=class_aware),
-            columns=np.array(columns),
+            name=split.labels[0].dataset,
+            targets=targets,
+            first_box=run_starts(targets.annotations.boxes.image, len(split.images)),
+            weights=image_weights(objects, len(split.images), class_aware=class_aware),
         )
 
     @property
-    def judged_columns(self) -> list[int]:
-        return self.columns[: len(self.columns) - self.unjudged].tolist()
+    def annotations(self) -> Annotations:
+        return self.targets.annotations
+
+    @property
+    def validated_classes(self) -> list[int]:
+        """The class of each of the labels of `validation`."""
+        assert self.validation is not None
+        return self.targets.classes[: len(self.validation.labels)].tolist()
 
     def rules(self, classes: int, recipe: Recipe) -> Tensor:
         """Return, as (C + 1, C), whether a region is `POSITIVE`, `NEGATIVE` or `IGNORED` for each classifier.
@@ -73,9 +75,9 @@ class TrainingSet:
         There is a row for the regions of each class, and a last one for background.
         """
         rules = torch.full((classes + 1, classes), IGNORED if recipe.ignore_unlabelled else NEGATIVE, dtype=torch.int8)
-        rules[:, self.judged_columns] = NEGATIVE
+        rules[:, self.targets.classes[self.targets.coverage != NOWHERE].tolist()] = NEGATIVE
         if recipe.hierarchy_loss:
-            for column, ancestors in zip(self.columns.tolist(), self.ancestors, strict=False):
+            for column, ancestors in zip(self.targets.classes.tolist(), self.ancestors, strict=False):
                 rules[list(ancestors), column] = IGNORED  # An animal may well be a cat.
                 rules[column, list(ancestors)] = POSITIVE
         return rules.fill_diagonal_(POSITIVE)
@@ -103,7 +105,9 @@ class ExampleLoader:
         self._sets, self._recipe = sets, recipe
         self._most_skipped = loading.most_skipped
         self._sampler = Sampler([dataset.weights for dataset in sets], [dataset.share for dataset in sets])
-        self._rules = [dataset.rules(classes, recipe).to(device) for dataset in sets]
+        rules = [dataset.rules(classes, recipe) for dataset in sets]
+        self._rules = [of_dataset.to(device) for of_dataset in rules]
+        self._may_be = [of_dataset[:-1] != NEGATIVE for of_dataset in rules]  # what an object of each class may also be
         self._cache = ImageCache(loading.cache_bytes)
         self.skipped: set[Draw] = set()
         self.seconds_waited = 0.0
@@ -191,11 +195,11 @@ class ExampleLoader:
             pixels, scale = resized_pixels(image, self._recipe.architecture, self._draw_scale(random))
         _, height, width = pixels.shape
 
-        box_rows = slice(dataset.first_box[row], dataset.first_box[row + 1])
-        classes = torch.from_numpy(dataset.columns[annotations.boxes.label[box_rows]])
-        corners = torch.tensor(annotations.boxes.xywh[box_rows], dtype=torch.float32) * scale
+        targets, rows = dataset.targets, slice(dataset.first_box[row], dataset.first_box[row + 1])
+        classes = torch.from_numpy(targets.classes[annotations.boxes.label[rows]])
+        corners = torch.tensor(annotations.boxes.xywh[rows], dtype=torch.float32) * scale
         corners[:, 2:] += corners[:, :2]
-        run_lengths = annotations.boxes.mask[box_rows].to_pylist()
+        run_lengths = annotations.boxes.mask[rows].to_pylist()
         masks = resized_masks(run_lengths, size, pixels) if any(run_lengths) else None
         if not features and random.random() < 0.5:
             pixels = pixels.flip(2)
@@ -204,14 +208,28 @@ class ExampleLoader:
 
         corners[:, 0::2].clamp_(0, width)
         corners[:, 1::2].clamp_(0, height)
-        visible = (corners[:, 2:] > corners[:, :2]).all(dim=1)
+        is_crowd = torch.tensor(annotations.boxes.crowd[rows])
+        is_object = (corners[:, 2:] > corners[:, :2]).all(dim=1) & ~is_crowd
+        weights = torch.from_numpy(targets.weights(rows))[is_object]
+        ignored = IgnoredRegions(corners[is_crowd], self._may_be[draw.dataset][classes[is_crowd]])
         return Example(
             pixels=pixels.contiguous(),
-            corners=corners[visible],
-            classes=classes[visible],
+            corners=corners[is_object],
+            classes=classes[is_object],
             rules=self._rules[draw.dataset],
-            masks=None if masks is None else masks[visible],
+            masks=None if masks is None else masks[is_object],
             dataset=draw.dataset,
             name=str(file),
             features=features,
+            weights=weights if (weights < 1).any() else None,
+            judged=self._judged(draw),
+            ignored=ignored if is_crowd.any() else None,
         )
+
+    def _judged(self, draw: Draw) -> Tensor | None:
+        targets = self._sets[draw.dataset].targets
+        if not self._recipe.ignore_unlabelled or WHERE_VERIFIED not in targets.coverage:
+            return None
+        judged = torch.zeros(len(self._may_be[draw.dataset]), dtype=torch.bool)
+        judged[targets.classes[targets.judged_in(draw.image)].tolist()] = True
+        return judged

@@ -199,7 +199,7 @@ def _validate(model: Model, state: State, job: TrainingJob, done: int, rank: int
     aps = [np.nan] * len(job.sets)
     for index, dataset in enumerate(job.sets):
         if dataset.validation is not None:
-            aps[index] = validate(model, dataset.validation, dataset.judged_columns, rank, ranks, "AP")
+            aps[index] = validate(model, dataset.validation, dataset.validated_classes, rank, ranks, "AP")
     state.validation = torch.cat([state.validation, torch.tensor([[done, *aps]], dtype=torch.float64)])
     if np.isnan(aps).all():
         return False
@@ -214,7 +214,7 @@ def _glimpse(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
     each = math.ceil(_IMAGES_IN_A_GLIMPSE / len(job.sets))
     samples = [(sample_of(dataset.validation, each), dataset) for dataset in job.sets if dataset.validation]
     aps = [
-        validate(model, replace(sample, protocol="coco"), dataset.judged_columns, rank, ranks, "AP50")
+        validate(model, replace(sample, protocol="coco"), dataset.validated_classes, rank, ranks, "AP50")
         for sample, dataset in samples
     ]
     return float(torch.tensor(aps).nanmean())

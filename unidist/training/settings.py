@@ -32,7 +32,7 @@ class _Preset:
     batch: int
     micro_batch: int
     learning_rate: float
-    epochs: int
+    epochs: float
     step_limits: tuple[int, int]
     sizes: int | None = None
 
@@ -78,7 +78,7 @@ _PRESETS = {
     "full": _Preset(_FULL, "pretrained", 16, 2, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
 }
 _DETR_PRESETS = {
-    "transformer": _Preset(None, "start", 8, 4, learning_rate=1e-4, epochs=2, step_limits=(300, 5000)),
+    "transformer": _Preset(None, "start", 8, 4, learning_rate=1e-4, epochs=1.5, step_limits=(300, 5000)),
     "all": _Preset(None, "start", 16, 4, learning_rate=1e-4, epochs=12, step_limits=(2000, 180_000), sizes=6),
 }
 _DETR_SIZE_ON_CPUS = 448
@@ -128,8 +128,9 @@ class TrainConfig(Settings):
     """The default is `adamw` under `cosine`, else `sgd`."""
     precision: Precision = "float32"
     """Of the forward pass. The weights stay in float32."""
-    sampling: Literal["even", "size"] | dict[str, PositiveFloat] = "even"
-    """How often each data set is drawn: equally, by its number of images, or by ratios; one that is not named has 1."""
+    sampling: Literal["auto", "even", "size"] | dict[str, PositiveFloat] = "auto"
+    """How often each data set is drawn: equally, by its number of images, or by ratios, where one that is not named has
+    1. `auto` is `even`, but with `tune: transformer` it favours those whose labels are new to the `model`."""
     hierarchy_loss: bool = True
     """A region is positive for its class's ancestors, and gives no loss to its descendants."""
     ignore_unlabelled: bool = True
@@ -186,7 +187,7 @@ class TrainConfig(Settings):
         micro_batch = self.micro_batch or min(preset.micro_batch, max(batch // 2, 1))
         if self.schedule == "cosine":
             fewest, most = preset.step_limits
-            usual_steps = min(max(preset.epochs * images // batch, fewest), most)
+            usual_steps = min(max(int(preset.epochs * images / batch), fewest), most)
         else:
             usual_steps = SCHEDULES[self.schedule][-1]
         optimizer = self.optimizer or ("adamw" if self.schedule == "cosine" else "sgd")

@@ -1,6 +1,6 @@
 """Cascade box heads with a sigmoid classifier, and their losses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,10 +12,12 @@ from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNConvFCHead
 from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional
+from torchvision.ops import box_iou
 
 from unidist.models.architecture import Architecture
 from unidist.models.cascade_rcnn.masks import MaskHead
-from unidist.models.protocol import IGNORED, POSITIVE, PRIOR_LOGIT
+from unidist.models.cascade_rcnn.proposer import BACKGROUND_IOU
+from unidist.models.protocol import IGNORED, POSITIVE, PRIOR_LOGIT, Example
 
 POOLED_LEVELS = {"p3": 8, "p4": 16, "p5": 32}
 # For each stage: the IoU that makes a region foreground, and the scale of its box offsets.
@@ -39,24 +41,20 @@ class Predictor(nn.Module):
         return self.cls_score(features), self.bbox_pred(features)
 
 
-def classification_loss(logits: Tensor, classes: Tensor, rules: Tensor) -> Tensor:
+def classification_loss(logits: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
     """Return one image's binary cross-entropy, summed over its regions and the classes that are not `IGNORED`.
 
-    Args:
-        logits: (R, C).
-        classes: (R,), in [0, C]; C is background.
-        rules: (C + 1, C): whether a region of each class is `POSITIVE`, `NEGATIVE` or `IGNORED` for each column.
+    `logits` and `roles` are (R, C), and the regions' `weights` are (R,).
     """
-    roles = rules[classes]
     losses = functional.binary_cross_entropy_with_logits(logits.float(), (roles == POSITIVE).float(), reduction="none")
-    return (losses * (roles != IGNORED)).sum()
+    return (losses * (roles != IGNORED) * weights[:, None]).sum()
 
 
-def box_loss(
-    offsets: Tensor, regions: Tensor, truth: Tensor, foreground: Tensor, transform: Box2BoxTransform
-) -> Tensor:
-    """Sum the L1 error of the offsets over foreground regions. Boxes and offsets are (R, 4), `foreground` (R,)."""
-    return (offsets[foreground].float() - transform.get_deltas(regions[foreground], truth[foreground])).abs().sum()
+def box_loss(offsets: Tensor, regions: Tensor, truth: Tensor, weights: Tensor, transform: Box2BoxTransform) -> Tensor:
+    """Sum the L1 error of the offsets. Boxes and offsets are (R, 4). `weights` is (R,), and 0 for the background."""
+    (rows,) = weights.nonzero(as_tuple=True)
+    errors = offsets[rows].float() - transform.get_deltas(regions[rows], truth[rows])
+    return (errors.abs() * weights[rows, None]).sum()
 
 
 class _StageOutput(NamedTuple):
@@ -93,10 +91,9 @@ class SigmoidCascade(CascadeROIHeads):
         features: dict[str, Tensor],
         proposals: list[Instances],
         targets: list[Instances],
-        rules: list[Tensor],
-        masks: list[Tensor | None],
-    ) -> tuple[Tensor, Tensor]:
-        """Return each image's class and box loss over all stages, (images, 2); and the summed mask loss.
+        examples: Sequence[Example],
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Return each image's class and box loss, (images, 2); the summed mask loss; and `_unlabelled_objects`.
 
         Class and box losses are divided by the number of regions asked for, not the number found: that is
         known without asking the other workers, and is the same however a batch is split.
@@ -104,23 +101,31 @@ class SigmoidCascade(CascadeROIHeads):
         # detectron2 rounds boxes to the features' type, which in bfloat16 would move them by several pixels.
         levels = [features[name].float() for name in self.box_in_features]
         sampled = self.label_and_sample_proposals(proposals, targets)
+        stages = list(self._stages(levels, sampled, targets))
         by_stage = [
-            self._stage_losses(output, self.box_predictor[stage].transform, rules)
-            for stage, output in enumerate(self._stages(levels, sampled, targets))
+            self._stage_losses(output, predictor.transform, examples)
+            for output, predictor in zip(stages, self.box_predictor, strict=True)
         ]
-        return torch.stack(by_stage).sum(dim=0) / self.batch_size_per_image, self._mask_loss(levels, sampled, masks)
+        return (
+            torch.stack(by_stage).sum(dim=0) / self.batch_size_per_image,
+            self._mask_loss(levels, sampled, [example.masks for example in examples]),
+            _unlabelled_objects(stages[-1], examples),
+        )
 
-    def _stage_losses(self, output: _StageOutput, transform: Box2BoxTransform, rules: list[Tensor]) -> Tensor:
+    def _stage_losses(self, output: _StageOutput, transform: Box2BoxTransform, examples: Sequence[Example]) -> Tensor:
         """Return each image's class and box loss in one stage, (images, 2)."""
         counts = [len(regions) for regions in output.regions]
-        images = zip(output.regions, output.logits.split(counts), output.offsets.split(counts), rules, strict=True)
+        images = zip(output.regions, output.logits.split(counts), output.offsets.split(counts), examples, strict=True)
         losses = []
-        for regions, logits, offsets, image_rules in images:
+        for regions, logits, offsets, example in images:
+            corners, foreground = regions.proposal_boxes.tensor, regions.gt_classes < self.num_classes
             # detectron2 gives no `gt_boxes` to the regions of an image without objects.
-            truth = regions.gt_boxes if regions.has("gt_boxes") else regions.proposal_boxes
-            foreground = regions.gt_classes < self.num_classes
-            box = box_loss(offsets, regions.proposal_boxes.tensor, truth.tensor, foreground, transform)
-            losses.append(torch.stack([classification_loss(logits, regions.gt_classes, image_rules), box]))
+            truth = regions.gt_boxes.tensor if regions.has("gt_boxes") else corners
+            weights = corners.new_ones(len(corners))
+            if example.weights is not None:
+                weights = example.weights[box_iou(corners, example.corners).argmax(dim=1)].where(foreground, 1)
+            of_classes = classification_loss(logits, example.roles(regions.gt_classes, corners), weights)
+            losses.append(torch.stack([of_classes, box_loss(offsets, corners, truth, weights * foreground, transform)]))
         return torch.stack(losses)
 
     def _mask_loss(self, levels: list[Tensor], sampled: list[Instances], masks: list[Tensor | None]) -> Tensor:
@@ -160,6 +165,19 @@ class SigmoidCascade(CascadeROIHeads):
                 regions = self._create_proposals_from_boxes(by_image, image_sizes)
                 if targets is not None:
                     regions = self._match_and_label_boxes(regions, stage + 1, targets)
+
+
+def _unlabelled_objects(output: _StageOutput, examples: Sequence[Example]) -> list[Tensor]:
+    """Return each image's (R, 4) corners, emptied except where a class that it does not judge fires off any object."""
+    counts = [len(regions) for regions in output.regions]
+    found = []
+    for corners, logits, example in zip(
+        output.refined.split(counts), output.logits.split(counts), examples, strict=True
+    ):
+        roles = example.roles(example.classes.new_full((len(corners),), logits.shape[1]), corners)
+        is_labelled = (box_iou(corners, example.corners) > BACKGROUND_IOU).any(dim=1)
+        found.append(corners * (((logits > 0) & (roles == IGNORED)).any(dim=1) & ~is_labelled)[:, None])
+    return found
 
 
 def _pooler(architecture: Architecture, side: int) -> ROIPooler:

@@ -1,16 +1,11 @@
 """The whole network: a Cascade R-CNN over any label space."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from detectron2.modeling import FPN
-from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.backbone.fpn import LastLevelP6P7
-from detectron2.modeling.box_regression import Box2BoxTransform
-from detectron2.modeling.matcher import Matcher
-from detectron2.modeling.proposal_generator import RPN, StandardRPNHead
 from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import EventStorage
 from torch import Tensor
@@ -19,10 +14,9 @@ from unidist.models import CASCADE_FORMAT
 from unidist.models.architecture import Architecture, Rivalry
 from unidist.models.cascade_rcnn.backbone import build_backbone, group_norm
 from unidist.models.cascade_rcnn.heads import POOLED_LEVELS, SigmoidCascade
+from unidist.models.cascade_rcnn.proposer import RegionProposer
 from unidist.models.config import CascadeConfig
 from unidist.models.protocol import Example, Model, Prediction, Rows
-
-_LEVELS = {"p3": 8, "p4": 16, "p5": 32, "p6": 64, "p7": 128}
 
 
 class CascadeRCNN(Model):
@@ -35,7 +29,7 @@ class CascadeRCNN(Model):
         width = architecture.pyramid_width
         norm = group_norm if architecture.norm == "group" else ""
         self.backbone = FPN(bottom, features, width, norm, LastLevelP6P7(width, width, in_feature="p5"))
-        self.proposal_generator = _region_proposer(architecture)
+        self.proposal_generator = RegionProposer(architecture)
         self.roi_heads = SigmoidCascade(architecture, classes)
         self._blue_first = pixel_format.blue_first
         self.register_buffer("mean", torch.tensor(pixel_format.mean).view(3, 1, 1))
@@ -46,16 +40,14 @@ class CascadeRCNN(Model):
         return self.roi_heads.num_classes
 
     def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-        device = self.mean.device
         images = self._normalised([example.pixels for example in examples])
-        targets = [_ground_truth(example).to(device) for example in examples]
-        rules = [example.rules.to(device) for example in examples]
-        masks = [None if example.masks is None else example.masks.to(device) for example in examples]
+        examples = [example.to(self.mean.device) for example in examples]
+        targets = [_ground_truth(example) for example in examples]
         features = self.backbone(images.tensor)
         with EventStorage():  # detectron2's parts insist on one
-            proposals, means = self.proposal_generator(images, features, targets)
-            by_image, mask_loss = self.roi_heads.losses(features, proposals, targets, rules, masks)
-        proposal_losses = [means[name] * len(examples) for name in ("loss_rpn_cls", "loss_rpn_loc")]
+            proposals, anchors = self.proposal_generator(images, features, targets)
+            by_image, mask_loss, unlabelled = self.roi_heads.losses(features, proposals, targets, examples)
+            proposal_losses = self.proposal_generator.summed_losses(anchors, examples, unlabelled)
         return torch.stack([*proposal_losses, *by_image.sum(dim=0), mask_loss]), by_image.detach()
 
     @torch.inference_mode()
@@ -110,25 +102,3 @@ def _ground_truth(example: Example) -> Instances:
     """Return an example's objects for detectron2. `gt_rows` leads from a matched region to its object's mask."""
     size, rows = tuple(example.pixels.shape[1:]), torch.arange(len(example.classes))
     return Instances(size, gt_boxes=Boxes(example.corners), gt_classes=example.classes, gt_rows=rows)
-
-
-def _region_proposer(architecture: Architecture) -> RPN:
-    # detectron2's anchors call `meshgrid` in an old way. torch warns of that once in a process: let it be here.
-    with warnings.catch_warnings(action="ignore"):
-        torch.meshgrid(torch.zeros(1))
-    strides = list(_LEVELS.values())
-    sizes = [[architecture.anchor_scale * stride * 2 ** (third / 3) for third in range(3)] for stride in strides]
-    anchors = DefaultAnchorGenerator(sizes=sizes, aspect_ratios=[0.5, 1.0, 2.0], strides=strides, offset=0.0)
-    proposals = (architecture.train_proposals, architecture.test_proposals)
-    return RPN(
-        in_features=list(_LEVELS),
-        head=StandardRPNHead(in_channels=architecture.pyramid_width, num_anchors=anchors.num_anchors[0]),
-        anchor_generator=anchors,
-        anchor_matcher=Matcher([0.3, 0.7], [0, -1, 1], allow_low_quality_matches=True),
-        box2box_transform=Box2BoxTransform((1.0, 1.0, 1.0, 1.0)),
-        batch_size_per_image=min(256, 2 * architecture.regions),
-        positive_fraction=0.5,
-        # Anchors crowd around each object, so a small budget needs a wider first choice.
-        pre_nms_topk=tuple(max(count, min(4 * count, 1000)) for count in proposals),
-        post_nms_topk=proposals,
-    )

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_convert, box_iou, generalized_box_iou, generalized_box_iou_loss
 
-from unidist.models.protocol import IGNORED, POSITIVE
+from unidist.models.protocol import IGNORED, POSITIVE, Example
 
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0
 _BACKGROUND_WEIGHT = 0.1  # DETR's
@@ -14,35 +14,48 @@ _FOCAL_WEIGHT = 0.75  # RT-DETR's
 _USUAL_OBJECTS = 8  # in an image. The true count would depend on how a batch is split.
 
 
-def set_loss(logits: Tensor, boxes: Tensor, corners: Tensor, classes: Tensor, rules: Tensor, *, focal: bool) -> Tensor:
+def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None) -> Tensor:
     """Return one layer's class and box loss on one image.
 
     Args:
         logits: (Q, C).
         boxes: (Q, 4) centres and sizes, as fractions.
-        corners: (n, 4) of the objects, as fractions.
-        classes, rules: as in `Example`.
-        focal: use the varifocal loss, whose target is the IoU. A model goes on with the loss that it was trained by.
+        example: with its boxes as fractions.
+        rivals: as for `against_rivals`. A model without them goes on with the varifocal loss that it was trained by.
     """
-    found = box_convert(boxes, "cxcywh", "xyxy")
+    found, corners, classes = box_convert(boxes, "cxcywh", "xyxy"), example.corners, example.classes
     truth = box_convert(corners, "xyxy", "cxcywh")
     with torch.no_grad():
+        roles = example.roles(classes.new_full((len(logits),), logits.shape[1]), found)
+        # On the background only judged classes compete. Else raising any other class would pass for lowering them.
+        competes = roles != IGNORED
         distance = _L1_WEIGHT * torch.cdist(boxes, truth, p=1) - _GIOU_WEIGHT * generalized_box_iou(found, corners)
-        cost = distance - logits[:, classes].sigmoid()
+        cost = distance - against_rivals(logits, rivals, competes)[:, classes].sigmoid()
         if not cost.isfinite().all():
             raise FloatingPointError
         queries, objects = (torch.from_numpy(side).to(boxes.device) for side in linear_sum_assignment(cost.cpu()))
-        roles = rules[-1].repeat(len(logits), 1)
-        roles[queries] = rules[classes[objects]]
+        roles[queries] = example.rules[classes[objects]]
+        competes[queries] = True
+        counts = (corners.new_ones(len(corners)) if example.weights is None else example.weights)[objects]
         target = (roles == POSITIVE).float()
-        if focal:
+        if rivals is None:
             target[queries] *= box_iou(found[queries], corners[objects]).diagonal()[:, None]
             weight = torch.where(roles == POSITIVE, target, _FOCAL_WEIGHT * logits.sigmoid() ** 2)
         else:
             weight = torch.full_like(target, _BACKGROUND_WEIGHT).index_fill(0, queries, 1)
+        weight[queries] *= counts[:, None]
     of_classes = functional.binary_cross_entropy_with_logits(
-        logits, target, weight * (roles != IGNORED), reduction="sum"
+        against_rivals(logits, rivals, competes), target, weight * (roles != IGNORED), reduction="sum"
     )
-    l1 = (boxes[queries] - truth[objects]).abs().sum()
-    giou = generalized_box_iou_loss(found[queries], corners[objects], reduction="sum")
-    return torch.stack([of_classes, _L1_WEIGHT * l1 + _GIOU_WEIGHT * giou]) / _USUAL_OBJECTS
+    l1 = (boxes[queries] - truth[objects]).abs().sum(dim=1)
+    giou = generalized_box_iou_loss(found[queries], corners[objects])
+    return torch.stack([of_classes, counts @ (_L1_WEIGHT * l1 + _GIOU_WEIGHT * giou)]) / _USUAL_OBJECTS
+
+
+def against_rivals(logits: Tensor, rivals: Tensor | None, competes: Tensor | int = 1) -> Tensor:
+    """Return the logits whose sigmoid is DETR's softmax: over a class, its rivals, and no object at 0.
+
+    `rivals` is (C, C), with 1 where two classes exclude each other, or None for a model without a softmax.
+    `competes` is False where a logit is left out of the others' softmax.
+    """
+    return logits if rivals is None else logits - torch.log1p((competes * logits.clamp(max=60).exp()) @ rivals)

@@ -14,7 +14,7 @@ from torchvision.ops import box_convert
 
 from unidist.models import DETR_FORMAT, WEIGHTS
 from unidist.models.architecture import DetrArchitecture, Rivalry
-from unidist.models.detr.loss import set_loss
+from unidist.models.detr.loss import against_rivals, set_loss
 from unidist.models.detr.networks import NETWORKS, Answers
 from unidist.models.protocol import PRIOR_LOGIT, Example, Model, Prediction, Rows
 
@@ -25,7 +25,7 @@ class Detr(Model):
     """`detector` is transformers' model, which this takes over."""
 
     architecture: DetrArchitecture
-    rivals: Tensor  # (C, C): 1 where two classes exclude each other
+    rivals: Tensor | None  # see `against_rivals`
 
     def __init__(self, architecture: DetrArchitecture, detector: Any, rivalry: Rivalry | None = None) -> None:
         super().__init__()
@@ -142,27 +142,17 @@ class Detr(Model):
         rivals = (teams[:, None] == teams).float().fill_diagonal_(0)
         for child, ancestors in enumerate(self.rivalry.ancestors):
             rivals[child, ancestors] = rivals[ancestors, child] = 0
-        self.register_buffer("rivals", rivals, persistent=False)
-
-    def _against_rivals(self, logits: Tensor) -> Tensor:
-        """Return the logits whose sigmoid is DETR's softmax: over a class, its rivals, and no object at 0."""
-        if not self.network.has_softmax:
-            return logits
-        return logits - torch.log1p(logits.clamp(max=60).exp() @ self.rivals)
+        self.register_buffer("rivals", rivals if self.network.has_softmax else None, persistent=False)
 
     def _final(self, answers: Answers) -> tuple[Tensor, Tensor]:
         corners = box_convert(answers.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
-        return corners, self._against_rivals(answers.logits[-1]).unsqueeze(2)
+        return corners, against_rivals(answers.logits[-1], self.rivals).unsqueeze(2)
 
     def _image_loss(self, logits: Tensor, boxes: Tensor, example: Example) -> Tensor:
         """Return the class and box loss, summed over the layers."""
-        rules, classes = example.rules.to(logits.device), example.classes.to(logits.device)
-        height, width = example.pixels.shape[1:]
-        corners = (example.corners / torch.tensor([width, height] * 2)).to(logits.device)
-        logits = self._against_rivals(logits)
-        focal = not self.network.has_softmax
+        example = example.in_fractions().to(logits.device)
         layers = zip(logits, boxes, strict=True)
-        return torch.stack([set_loss(*layer, corners, classes, rules, focal=focal) for layer in layers]).sum(dim=0)
+        return torch.stack([set_loss(*layer, example, self.rivals) for layer in layers]).sum(dim=0)
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return (pixels.to(self.mean.device) - self.mean) / self.deviation

@@ -1,14 +1,13 @@
 """What a training takes over from a trained detector besides its weights: rows for new labels, and boxes for old."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from unidist.console import log
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Boxes, Detections, Floats, renumbered
+from unidist.data.table import Annotations, Detections, Floats, renumbered
+from unidist.data.targets import NOWHERE, Targets
 from unidist.data.top_up import top_up_images
 from unidist.labelspace.costs.evidence import LEAST_AP
 from unidist.labelspace.space import LabelSpace
@@ -23,16 +22,30 @@ from unidist.scoring import NMS_IOU
 _SCORE_FLOOR, _SURE_SCORE = 0.05, 0.7
 _BOXES_TO_JUDGE_BY = 200  # of each label
 _BOXES_WORTH_A_NAME = 3
+_SHARE_OF_NEW = 5  # of a data set whose labels are all new, against one with no new label
 
 
-def inherited_rows(workspace: Workspace, data: CheckedData, teacher: ModelStage, space: LabelSpace) -> list[list[int]]:
-    """Return the rows of `teacher` that each class of `space` starts from: those that find its training boxes best."""
+def matching_rows(workspace: Workspace, data: CheckedData, teacher: ModelStage) -> dict[Label, int]:
+    """Return the row of `teacher` that finds each label's training boxes best. Labels that none finds are left out."""
     row_of: dict[Label, int] = {}
     for split in data.splits("train").values():
         fit = _fit(workspace, data, teacher, split)
         row_of |= {
             label: int(row.argmax()) for label, row in zip(split.labels, fit, strict=True) if row.max() > LEAST_AP
         }
+    return row_of
+
+
+def shares_by_novelty(data: CheckedData, row_of: Mapping[Label, int]) -> dict[str, float]:
+    """Return how often to draw each data set. A short training is best spent on what the teacher does not find."""
+    return {
+        name: 1 + (_SHARE_OF_NEW - 1) * float(np.mean([label not in row_of for label in split.labels]))
+        for name, split in data.splits("train").items()
+    }
+
+
+def inherited_rows(row_of: Mapping[Label, int], teacher: ModelStage, space: LabelSpace) -> list[list[int]]:
+    """Return the rows of `teacher` that each class of `space` starts from, given its labels' `matching_rows`."""
     log.info("%d labels start from a class of the trained model, which finds their boxes.", len(row_of))
     kept = dict(zip(teacher.space.labels, teacher.space.class_ids(teacher.space.labels), strict=True))
     return [
@@ -43,29 +56,20 @@ def inherited_rows(workspace: Workspace, data: CheckedData, teacher: ModelStage,
 
 
 def with_teachers_boxes(
-    workspace: Workspace, data: CheckedData, teacher: ModelStage, split: Annotations, kept: Sequence[Label]
-) -> Annotations:
-    """Return the split with the teacher's `kept` labels after its own, and their sure boxes where it has none."""
+    workspace: Workspace, data: CheckedData, teacher: ModelStage, targets: Targets, space: LabelSpace
+) -> Targets:
+    """Add the teacher's sure boxes of the classes of `space` that a split lacks, so that those are not forgotten."""
     from unidist.scoring.kernels import survives_nms
 
-    position = np.full(len(teacher.space.classes), -1)
-    position[teacher.space.class_ids(kept)] = len(split.labels) + np.arange(len(kept))
-    found = renumbered(_detections(workspace, data, teacher, split), "label", position)
-    found, given = found.take(np.flatnonzero(found.score > _SURE_SCORE)), split.boxes
-    image, xywh = np.concatenate([given.image, found.image]), np.concatenate([given.xywh, found.xywh])
-    unknown, no_flags = pa.nulls(len(image)), np.zeros(len(found), bool)
-    boxes = Boxes(
-        image=image,
-        label=np.concatenate([given.label, found.label]),
-        xywh=xywh,
-        crowd=np.concatenate([given.crowd, no_flags]),
-        ignore=np.concatenate([given.ignore, no_flags]),
-        id=unknown,
-        mask=unknown,
-        area=np.full(len(image), np.nan),
-    )
-    stays = survives_nms(image, xywh, NMS_IOU) | (np.arange(len(image)) < len(given))
-    return replace(split, labels=(*split.labels, *kept), boxes=boxes.take(np.flatnonzero(stays)))
+    class_of_row = np.array(space.class_ids(teacher.space.labels))
+    class_of_row[np.isin(class_of_row, targets.classes)] = -1
+    found = renumbered(teachers_detections(workspace, data, teacher, targets.annotations), "label", class_of_row)
+    kept = {class_id: space.classes[class_id].name for class_id in class_of_row[class_of_row >= 0].tolist()}
+    given = len(targets.score)
+    targets = targets.with_classes(kept, NOWHERE).with_boxes(found.take(np.flatnonzero(found.score > _SURE_SCORE)))
+    stays = survives_nms(targets.annotations.boxes.image, targets.annotations.boxes.xywh, NMS_IOU)
+    stays[:given] = True
+    return targets.take(np.flatnonzero(stays))
 
 
 def _fit(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: Annotations) -> Floats:
@@ -75,7 +79,7 @@ def _fit(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: An
 
     if not teacher.has_frozen_backbone:  # Otherwise, all images are encoded anyway.
         split = top_up_images(split.of_images(np.zeros(0, int)), split, _BOXES_TO_JUDGE_BY)
-    found, truth = _detections(workspace, data, teacher, split), index_truth(split)
+    found, truth = teachers_detections(workspace, data, teacher, split), index_truth(split)
     found = found.take(rank(found.image, found.score))
     aps = [
         against_all_labels(truth, found.image[found.label == row], found.xywh[found.label == row], 0.5, 0)[0]
@@ -87,6 +91,6 @@ def _fit(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: An
     return np.nan_to_num(np.transpose(aps)) + has_same_name * worth_of_name[:, None]
 
 
-def _detections(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: Annotations) -> Detections:
+def teachers_detections(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: Annotations) -> Detections:
     task = Detect(list(range(len(teacher.space.classes))), _SCORE_FLOOR)
     return read_detections(predict_split(workspace, data, teacher, split, task))

@@ -1,14 +1,16 @@
 """The stages that train: the partitioned model, the unified one, and an expansion's new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unidist.config import Config
 from unidist.console import log, track
+from unidist.data.labels import Label
 from unidist.data.table import Annotations
+from unidist.data.targets import Targets
 from unidist.errors import InputError
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.space import LabelSpace, partitioned_space
@@ -17,7 +19,7 @@ from unidist.models.architecture import DetrArchitecture, Rivalry
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.features import as_seen_by
-from unidist.pipeline.stages.inheritance import inherited_rows, with_teachers_boxes
+from unidist.pipeline.stages.inheritance import inherited_rows, matching_rows, shares_by_novelty, with_teachers_boxes
 from unidist.pipeline.stages.models import ModelStage, keeping_torch_generator, rivalry_in
 from unidist.pipeline.stages.preset import record_preset
 from unidist.pipeline.stages.pretrained import pretrained_model
@@ -48,6 +50,7 @@ class Training:
     recipe: Recipe
     start: ModelStage | None = None
     rows_only: bool = False  # train new classifier rows on `start`, and nothing else
+    completed: Mapping[str, Targets] = field(default_factory=dict)  # to train on, in place of these data sets' own
 
     def __post_init__(self) -> None:
         splits = self.data.splits("train")
@@ -85,10 +88,21 @@ class Training:
         if not isinstance(self.recipe.architecture, DetrArchitecture):
             return None
         labels, space = self.data.labels, with_hierarchy(self.space, self.data.ancestors)
-        if self.name == "unified":
+        if self.name in ("unified", "completed"):
             return rivalry_in(space)
         teams = {dataset.name: team for team, dataset in enumerate(self.data.datasets)}
         return rivalry_in(space, range(len(labels)) if self.rows_only else [teams[label.dataset] for label in labels])
+
+    @cached_property
+    def _matching_rows(self) -> dict[Label, int]:
+        teacher = self.start if self.rows_only else pretrained_model(self.workspace, self.config.train)
+        assert teacher is not None
+        return matching_rows(self.workspace, self.data, teacher)
+
+    @property
+    def _samples_by_novelty(self) -> bool:
+        settings, is_short = self.config.train, self.start is not None and self.start.has_frozen_backbone
+        return settings.sampling == "auto" and is_short and not settings.start and len(self.data.splits("train")) > 1
 
     def _start_rows(self) -> list[list[int]] | None:
         """Return the rows of `start` that each class begins with, or None if that model goes on as it is."""
@@ -96,7 +110,7 @@ class Training:
         if self.start is None or self._rivalry is None:
             return [[] for _ in classes] if self.rows_only else None
         if self.rows_only or self.start.name == PRETRAINED:
-            return inherited_rows(self.workspace, self.data, self.start, self.space)
+            return inherited_rows(self._matching_rows, self.start, self.space)
         return [[row] for row in classes]
 
     def _stage(self, class_ancestors: Sequence[set[int]]) -> Stage:
@@ -105,10 +119,12 @@ class Training:
                 "boxes": split.boxes_digest(),
                 "masks": self._trains_masks and split.masks_digest(),
                 "ancestors": self._ancestors(split, class_ancestors),
-                "share": self._share(name, split),
+                "share": "novelty" if self._samples_by_novelty else self._share(name, split),
                 "pictures": split.images_digest(),
                 "columns": self.space.class_ids(split.labels),
                 "class_aware": self.config.datasets[name].class_aware,
+                **({"partial": split.partial} if split.partial else {}),
+                **({"completed": self.completed[name].digest()} if name in self.completed else {}),
             }
             for name, split in self.data.splits("train").items()
         ]
@@ -147,6 +163,8 @@ class Training:
     def _share(self, dataset: str, split: Annotations) -> float:
         """Return how often a data set is drawn, against the others."""
         sampling = self.config.train.sampling
+        if self._samples_by_novelty:
+            sampling = shares_by_novelty(self.data, self._matching_rows)
         if isinstance(sampling, dict):
             return sampling.get(dataset, 1)
         return len(split.images) if sampling == "size" else 1
@@ -187,30 +205,21 @@ class Training:
         from unidist.training.examples import TrainingSet
         from unidist.training.validation import sample_of
 
-        share, judged, val = self._share(name, split), len(split.labels), self.data.splits("val").get(name)
+        workspace, val = self.workspace, self.data.splits("val").get(name)
+        targets = self.completed.get(name) or Targets.of(split, self.space.class_ids(split.labels))
         if self.config.train.keep_classes:
-            split = self._with_kept_classes(split)
+            teacher = pretrained_model(workspace, self.config.train)
+            targets = with_teachers_boxes(workspace, self.data, teacher, targets, self.space)
         if self.start:
-            split, val = (
-                as_seen_by(self.workspace, self.start, split),
-                val and as_seen_by(self.workspace, self.start, val),
-            )
-        columns = self.space.class_ids(split.labels)
-        class_aware = self.config.datasets[name].class_aware
+            targets = replace(targets, annotations=as_seen_by(workspace, self.start, targets.annotations))
+            val = val and as_seen_by(workspace, self.start, val)
+        of_added = [sorted(self._class_ancestors[class_id]) for class_id in targets.classes[len(split.labels) :]]
         return replace(
-            TrainingSet.of(split, columns, class_aware=class_aware, masks=self._trains_masks),
-            ancestors=self._ancestors(split, self._class_ancestors),
-            share=share,
+            TrainingSet.of(targets, class_aware=self.config.datasets[name].class_aware, masks=self._trains_masks),
+            ancestors=[*self._ancestors(split, self._class_ancestors), *of_added],
+            share=self._share(name, split),
             validation=val and sample_of(val),
-            unjudged=len(split.labels) - judged,
         )
-
-    def _with_kept_classes(self, split: Annotations) -> Annotations:
-        """Add the pretrained model's boxes of the classes that a split lacks, so that those are not forgotten."""
-        teacher, judged = pretrained_model(self.workspace, self.config.train), set(self.space.class_ids(split.labels))
-        classes = zip(teacher.space.labels, self.space.class_ids(teacher.space.labels), strict=True)
-        kept = [label for label, class_id in classes if class_id not in judged]
-        return with_teachers_boxes(self.workspace, self.data, teacher, split, kept)
 
     def _usable_workers(self) -> int:
         offered, most = self.workspace.worker_count, len(self.recipe.micro_batches)

@@ -1,0 +1,120 @@
+"""What a trainer should learn from a split: which classes each image judges, its boxes, and regions to ignore.
+
+People's labels and a model's proposals both reach training and export through this table.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unidist.data.hierarchy import verified_pairs, with_relatives
+from unidist.data.labels import Label
+from unidist.data.table import Annotations, Boxes, Detections, Flags, Indices, digest_of
+
+# Where a label is judged, so that whatever has no box of it is known not to be one.
+EVERYWHERE, WHERE_VERIFIED, NOWHERE = range(3)
+ADDED = -1
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A split in the classes of a label space. Its crowds are the regions to ignore."""
+
+    annotations: Annotations  # Labels that a model has added follow the data set's own.
+    classes: Indices  # of each label
+    coverage: Indices  # of each label: EVERYWHERE, WHERE_VERIFIED or NOWHERE
+    verified: Indices  # `image * len(classes) + label`, sorted, for the labels that are judged WHERE_VERIFIED
+    score: NDArray[np.float32]  # of each box; NaN if a person gave it its label
+    drawn_as: Indices  # the label that a person gave each box, or ADDED
+
+    @classmethod
+    def of(cls, split: Annotations, classes: Sequence[int]) -> Self:
+        """Return the targets that people have drawn. `classes` holds the class of each of the split's labels."""
+        coverage = np.full(len(classes), EVERYWHERE if split.verified is None else WHERE_VERIFIED)
+        coverage[list(split.partial)] = WHERE_VERIFIED
+        score = np.full(len(split.boxes), np.nan, np.float32)
+        return cls(split, np.array(classes, int), coverage, _verified(split, coverage), score, split.boxes.label)
+
+    def weights(self, rows: slice) -> NDArray[np.float32]:
+        """Return how much some boxes count in a loss: a person's in full, and a model's by its score."""
+        return np.nan_to_num(self.score[rows], nan=1)
+
+    def judged_in(self, image: int) -> Flags:
+        """Return, for each label, whether the image judges it."""
+        labels, is_judged = len(self.classes), self.coverage == EVERYWHERE
+        first, end = np.searchsorted(self.verified, [image * labels, (image + 1) * labels])
+        is_judged[self.verified[first:end] - image * labels] = True
+        return is_judged
+
+    def digest(self) -> str:
+        return self.annotations.boxes_digest() + digest_of(self.classes, self.coverage, self.weights(slice(None)))
+
+    def take(self, rows: Indices) -> Self:
+        """Return the targets with only these boxes, in this order."""
+        annotations = replace(self.annotations, boxes=self.annotations.boxes.take(rows))
+        return replace(self, annotations=annotations, score=self.score[rows], drawn_as=self.drawn_as[rows])
+
+    def with_classes(self, names: Mapping[int, str], coverage: int) -> Self:
+        """Return the targets with a label for each of these classes, judged at least as widely as `coverage` says."""
+        split, known = self.annotations, self.classes.tolist()
+        new = [class_id for class_id in names if class_id not in known]
+        classes = np.array([*known, *new], int)
+        widened = np.concatenate([self.coverage, np.full(len(new), NOWHERE)])
+        widened = np.where(np.isin(classes, list(names)), np.minimum(widened, coverage), widened)
+        labels = (*split.labels, *(Label("", str(class_id), names[class_id]) for class_id in new))
+        ancestors = split.ancestors and (*split.ancestors, *[()] * len(new))
+        image, label = np.divmod(self.verified, max(len(known), 1))
+        return replace(
+            self,
+            annotations=replace(split, labels=labels, ancestors=ancestors),
+            classes=classes,
+            coverage=widened,
+            verified=image * len(classes) + label,
+        )
+
+    def with_boxes(self, found: Detections, *, to_ignore: bool = False) -> Self:
+        """Append boxes. Their `label` is a class, which these targets must have."""
+        given, count = self.annotations.boxes, len(found)
+        boxes = Boxes(
+            image=np.concatenate([given.image, found.image.astype(given.image.dtype)]),
+            label=np.concatenate([given.label, self._labels_of(found.label)]),
+            xywh=np.concatenate([given.xywh, found.xywh]),
+            crowd=np.concatenate([given.crowd, np.full(count, to_ignore)]),
+            ignore=np.concatenate([given.ignore, np.zeros(count, bool)]),
+            id=pa.concat_arrays([given.id, pa.nulls(count, given.id.type)]),
+            mask=pa.concat_arrays([given.mask, pa.nulls(count, given.mask.type)]),
+            area=np.concatenate([given.area, np.full(count, np.nan)]),
+        )
+        return replace(
+            self,
+            annotations=replace(self.annotations, boxes=boxes),
+            score=np.concatenate([self.score, found.score.astype(np.float32)]),
+            drawn_as=np.concatenate([self.drawn_as, np.full(count, ADDED, np.int32)]),
+        )
+
+    def refined(self, rows: Indices, found: Detections) -> Self:
+        """Give the boxes in `rows` the classes and scores of `found`. They stay where they were drawn."""
+        boxes = self.annotations.boxes
+        label, score = boxes.label.copy(), self.score.copy()
+        label[rows], score[rows] = self._labels_of(found.label), found.score
+        return replace(self, annotations=replace(self.annotations, boxes=replace(boxes, label=label)), score=score)
+
+    def _labels_of(self, classes: Indices) -> Indices:
+        order = np.argsort(self.classes)
+        return order[np.searchsorted(self.classes, classes, sorter=order)].astype(np.int32)
+
+
+def _verified(split: Annotations, coverage: Indices) -> Indices:
+    """A box verifies its label in its image, unless the data set says that others are missing there."""
+    if (coverage == EVERYWHERE).all():
+        return np.zeros(0, np.int64)
+    row, label = with_relatives(split.boxes.label, split.ancestors)
+    pairs = np.unique(split.boxes.image[row].astype(np.int64) * len(coverage) + label)
+    if split.verified is not None:
+        listed, partial = verified_pairs(split)
+        pairs = np.setdiff1d(np.union1d(listed, pairs), partial)
+    return pairs[coverage[pairs % len(coverage)] == WHERE_VERIFIED]
