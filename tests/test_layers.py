@@ -7,7 +7,19 @@ from tests.support import ROOT, run_unidist, write
 
 LAYERS = [
     *("__main__", "cli", "commands", "api", "uml", "pipeline", "demo", "config", "distributed", "report"),
-    *("training", "models", "labelspace", "scoring", "data", "state", "parsing", "storage", "parallel", "console"),
+    *(
+        "completion",
+        "training",
+        "models",
+        "labelspace",
+        "scoring",
+        "data",
+        "state",
+        "parsing",
+        "storage",
+        "parallel",
+        "console",
+    ),
     *("errors", "version"),
 ]
 SOLE_IMPORTERS = {"ray": "distributed", "detectron2": "models", "boto3": "storage", "ortools": "labelspace"}

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from unidist.commands.audit import audit
 from unidist.commands.check import check
 from unidist.commands.compare import compare
 from unidist.commands.convert import convert
@@ -38,7 +39,7 @@ from unidist.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(demo, init, run, check, train, predict, unify, solve, score, evaluate, report, status),
-    *(detect, deploy, explain, expand, compare, convert, export),
+    *(detect, deploy, explain, expand, compare, convert, audit, export),
 ):
     app.add_typer(command)
 

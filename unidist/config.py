@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from unidist.completion.settings import CompleteConfig
 from unidist.data.settings import DataConfig, DatasetConfig, Duplicates, UnseenConfig
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import InputError, SourceError, suggest
@@ -52,6 +53,7 @@ class Config(JobConfig):
     """Train a baseline on this one of the data sets, and score the others as unseen."""
     train: TrainConfig = TrainConfig()
     unify: UnifyConfig = UnifyConfig()
+    complete: CompleteConfig = CompleteConfig()
     label_space: LocationSetting | None = None
     """A label space to train on, in place of learning one."""
 

@@ -15,7 +15,7 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a label space in another format."""
-    from unidist.pipeline.tools.export import convert_label_space
+    from unidist.pipeline.tools.convert import convert_label_space
 
     settings = read_config(config) if config else None
     convert_label_space(locate(source), locate(target), form, settings, overwrite=overwrite)

@@ -57,6 +57,7 @@ class Images(Columns):
     bytes: Indices  # 0 until the images have been found
     checksum: pa.Array  # of the file's content; null unless images are identified by content
     thumbnail: NDArray[np.uint8]  # (n, 256) while duplicates are looked for, else (n, 0)
+    is_unturned: Flags  # It has an EXIF turn, and its boxes were drawn without that.
 
     @classmethod
     def of(cls, ids: pa.Array, files: pa.Array, sizes: ArrayLike) -> Self:
@@ -65,7 +66,8 @@ class Images(Columns):
         known = ((stated >= 1) & (stated < 2**31)).all(axis=1, keepdims=True)
         size = np.where(known, stated, 0).round().astype(np.int32)
         count = len(ids)
-        return cls(ids, files, size, np.zeros(count, np.int64), pa.nulls(count), np.zeros((count, 0), np.uint8))
+        unseen = np.zeros(count, np.int64), pa.nulls(count), np.zeros((count, 0), np.uint8), np.zeros(count, bool)
+        return cls(ids, files, size, *unseen)
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,10 @@ class Annotations:
         verified = None if self.verified is None else renumbered(self.verified, "image", position)
         return replace(self, images=self.images.take(rows), boxes=boxes, verified=verified)
 
+    def sample(self, most: int) -> Self:
+        """Return the split with at most so many images: always the same ones."""
+        return self.of_images(np.sort(np.random.default_rng(0).permutation(len(self.images))[:most]))
+
     def boxes_per_label(self) -> Indices:
         return np.bincount(self.boxes.label, minlength=len(self.labels))
 
@@ -196,3 +202,13 @@ def joined_arrays(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Arrays:
 def run_starts(sorted_keys: Indices, count: int) -> NDArray[np.int64]:
     """Return `start`, such that the rows with key k are `start[k]` to `start[k + 1]`."""
     return np.searchsorted(sorted_keys, np.arange(count + 1, dtype=sorted_keys.dtype))
+
+
+def count_earlier(keys: Indices) -> Indices:
+    """Return, for each row of `keys`, how many rows before it are equal to it."""
+    order = np.lexsort(keys.T)
+    is_first = np.concatenate([[True], np.diff(keys[order], axis=0).any(axis=1)])[: len(keys)]
+    position = np.arange(len(keys))
+    counts = np.empty(len(keys), np.int64)
+    counts[order] = position - np.maximum.accumulate(np.where(is_first, position, 0))
+    return counts

@@ -3,8 +3,9 @@
 People's labels and a model's proposals both reach training and export through this table.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from unidist.data.hierarchy import verified_pairs, with_relatives
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Boxes, Detections, Flags, Indices, digest_of
+from unidist.data.table import Annotations, Boxes, Detections, Flags, Indices, digest_of, run_starts
 
 # Where a label is judged, so that whatever has no box of it is known not to be one.
 EVERYWHERE, WHERE_VERIFIED, NOWHERE = range(3)
@@ -27,6 +28,7 @@ class Targets:
     annotations: Annotations  # Labels that a model has added follow the data set's own.
     classes: Indices  # of each label
     coverage: Indices  # of each label: EVERYWHERE, WHERE_VERIFIED or NOWHERE
+    drawn_coverage: Indices  # likewise, by people alone
     verified: Indices  # `image * len(classes) + label`, sorted, for the labels that are judged WHERE_VERIFIED
     score: NDArray[np.float32]  # of each box; NaN if a person gave it its label
     drawn_as: Indices  # the label that a person gave each box, or ADDED
@@ -37,7 +39,8 @@ class Targets:
         coverage = np.full(len(classes), EVERYWHERE if split.verified is None else WHERE_VERIFIED)
         coverage[list(split.partial)] = WHERE_VERIFIED
         score = np.full(len(split.boxes), np.nan, np.float32)
-        return cls(split, np.array(classes, int), coverage, _verified(split, coverage), score, split.boxes.label)
+        verified = _verified(split, coverage)
+        return cls(split, np.array(classes, int), coverage, coverage, verified, score, split.boxes.label)
 
     def weights(self, rows: slice) -> NDArray[np.float32]:
         """Return how much some boxes count in a loss: a person's in full, and a model's by its score."""
@@ -48,6 +51,29 @@ class Targets:
         labels, is_judged = len(self.classes), self.coverage == EVERYWHERE
         first, end = np.searchsorted(self.verified, [image * labels, (image + 1) * labels])
         is_judged[self.verified[first:end] - image * labels] = True
+        return is_judged
+
+    def absent_and_incomplete(self) -> Iterator[tuple[Indices, Indices]]:
+        """Yield for each image the classes that people found absent, and those of whose boxes some may be missing."""
+        split, drawn = self.annotations, replace(self, coverage=self.drawn_coverage)
+        given = np.flatnonzero(self.drawn_as != ADDED)
+        rows = np.concatenate([np.arange(len(split.boxes)), given])
+        position, label = with_relatives(np.concatenate([split.boxes.label, self.drawn_as[given]]), split.ancestors)
+        image = split.boxes.image[rows[position]]
+        order = np.argsort(image, kind="stable")
+        for row, (first, end) in enumerate(pairwise(run_starts(image[order], len(split.images)))):
+            is_judged, is_present = (
+                drawn.judged_in(row),
+                np.bincount(label[order[first:end]], minlength=len(self.classes)) > 0,
+            )
+            yield np.sort(self.classes[is_judged & ~is_present]), np.sort(self.classes[is_present & ~is_judged])
+
+    def judges(self, images: Indices, classes: Indices) -> Flags:
+        """Return, for each pair of an image and a class, whether the one judges the other."""
+        is_judged = np.isin(classes, self.classes)
+        labels = self._labels_of(classes[is_judged])
+        pairs = images[is_judged].astype(np.int64) * len(self.classes) + labels
+        is_judged[is_judged] = (self.coverage[labels] == EVERYWHERE) | np.isin(pairs, self.verified)
         return is_judged
 
     def digest(self) -> str:
@@ -63,7 +89,7 @@ class Targets:
         split, known = self.annotations, self.classes.tolist()
         new = [class_id for class_id in names if class_id not in known]
         classes = np.array([*known, *new], int)
-        widened = np.concatenate([self.coverage, np.full(len(new), NOWHERE)])
+        widened, drawn = (np.append(old, np.full(len(new), NOWHERE)) for old in (self.coverage, self.drawn_coverage))
         widened = np.where(np.isin(classes, list(names)), np.minimum(widened, coverage), widened)
         labels = (*split.labels, *(Label("", str(class_id), names[class_id]) for class_id in new))
         ancestors = split.ancestors and (*split.ancestors, *[()] * len(new))
@@ -73,6 +99,7 @@ class Targets:
             annotations=replace(split, labels=labels, ancestors=ancestors),
             classes=classes,
             coverage=widened,
+            drawn_coverage=drawn,
             verified=image * len(classes) + label,
         )
 

@@ -6,7 +6,7 @@ Only `run`, `train` and `expand` ever train. Every other stage is computed by wh
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from unidist.config import Config, config_bytes, load_config
 from unidist.console import log
@@ -14,7 +14,9 @@ from unidist.errors import InputError, SourceError
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.solve.expansion import with_fixed_classes
 from unidist.labelspace.space import LabelSpace
+from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
+from unidist.pipeline.audit_file import audit_results
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.plan import Origin, Plan, plan_expansion, plan_run
@@ -39,10 +41,19 @@ from unidist.pipeline.stages.models import (
 from unidist.pipeline.stages.predictions import result_file_name, result_files
 from unidist.pipeline.stages.preset import resolve_preset
 from unidist.pipeline.stages.report import render_report
-from unidist.pipeline.stages.training import Training, partitioned_training, rows_training, unified_training
+from unidist.pipeline.stages.training import (
+    Training,
+    completed_training,
+    partitioned_training,
+    rows_training,
+    unified_training,
+)
 from unidist.pipeline.staleness import space_digest, stale_results, warn_if_stale
 from unidist.pipeline.workspace import Workspace, working_on
 from unidist.storage import Location
+
+if TYPE_CHECKING:
+    from unidist.pipeline.stages.audit import Audit
 
 _ALL_RESULTS = (*results.OF_LABEL_SPACE, *results.OF_MODEL, *results.OF_EVALUATION, results.REPORT)
 
@@ -62,15 +73,22 @@ def run(config: Config, *, overwrite: bool = False) -> JobResult:
         if plan.has_partitioned_model:
             require_learnable(plan, data)
             require_mask_head(plan, config.train.masks)
+        if config.train.model:
+            from unidist.pipeline.stages.completion import find_partial_labels, warn_of
+
+            warn_of(list(find_partial_labels(workspace, plan.config, data).values()))
+        if plan.has_partitioned_model:
             partitioned = partitioned_training(workspace, plan.config, data).finish()
         else:
             partitioned = None
         space, review = _unify(workspace, plan, data, partitioned)
         earlier, training = _before_unified(workspace, plan, data, space, partitioned)
         find_correspondences(config, data, space)  # A fault in `matches` should not wait for the training.
-        unified = training.finish()
-        workspace.publish(model_results(unified))
-        return _evaluate_and_report(workspace, plan, data, space, review, [*earlier, unified])
+        models = [*earlier, training.finish()]
+        if config.complete.retrain:
+            models.append(_completed_training(training).finish())
+        workspace.publish(model_results(models[-1]))
+        return _evaluate_and_report(workspace, plan, data, space, review, models)
 
 
 def train(config: Config, stage: Literal["partitioned", "unified"] | None, *, overwrite: bool = False) -> ModelStage:
@@ -134,6 +152,28 @@ def report(config: Config, *, overwrite: bool = False) -> JobResult:
         space, review = _unify(workspace, plan, data, partitioned)
         models = _finished_models(workspace, plan, data, space, partitioned) if has_scores else []
         return _evaluate_and_report(workspace, plan, data, space, review, models)
+
+
+def audit(config: Config, *, overwrite: bool = False) -> "Audit":
+    """Look for faults in the labels, and propose boxes if there is a trained model. Then write the report."""
+    from unidist.pipeline.stages.audit import audit_data
+    from unidist.pipeline.stages.completion import published_model
+
+    names = (*results.OF_LABEL_SPACE, *results.OF_AUDIT, results.REPORT)
+    with _started(plan_run(config), "audit", names, overwrite) as (workspace, plan, data):
+        data.require_images()
+        partitioned = model_behind_costs(workspace, plan, data)
+        space, review = _unify(workspace, plan, data, partitioned)
+        is_current = (config.output / results.METRICS).is_file() and not stale_results(config.output)
+        models = _finished_models(workspace, plan, data, space, partitioned) if is_current else []
+        has_model = (config.output / MODEL / CONFIG).is_file() and not stale_results(config.output)
+        found = audit_data(
+            workspace, plan.config, data, space, published_model(workspace, data, space) if has_model else None
+        )
+        proposals = list(found.completion.suggestions()) if found.completion else None
+        workspace.publish(audit_results(found.notes, found.issues, proposals))
+        _evaluate_and_report(workspace, plan, data, space, review, models)
+        return found
 
 
 def expand(
@@ -259,14 +299,25 @@ def _before_unified(
     return [], unified_training(workspace, plan.config, data, space, start)
 
 
+def _completed_training(unified: Training) -> Training:
+    from unidist.pipeline.stages.completion import complete_data, warn_of
+
+    completion = complete_data(unified.workspace, unified.config, unified.data, unified.space, unified.model)
+    warn_of(completion.notes)
+    return completed_training(unified, completion.targets)
+
+
 def _finished_models(
     workspace: Workspace, plan: Plan, data: CheckedData, space: LabelSpace, partitioned: ModelStage | None
 ) -> list[ModelStage]:
     """Return the models that can be scored without training. The unified one is published, if it is among them."""
     models, training = _before_unified(workspace, plan, data, space, partitioned)
     if training.model.stage.done:
-        workspace.publish(model_results(training.model))
-        return [*models, training.model]
+        models.append(training.model)
+        if plan.config.complete.retrain and (completed := _completed_training(training).model).stage.done:
+            models.append(completed)
+        workspace.publish(model_results(models[-1]))
+        return models
     if models:
         log.warning("The unified model has not been trained; `unidist train --stage unified` does that.")
     return models
@@ -290,5 +341,7 @@ def _evaluate_and_report(
         files = evaluation.files() | ({results.MODEL_THRESHOLDS: thresholds} if thresholds else {})
         workspace.publish(files, space_digest(space))
         metrics = evaluation.metrics
-    workspace.publish({results.REPORT: render_report(workspace, data, space, review, [*unscored, *models], metrics)})
+    workspace.publish(
+        {results.REPORT: render_report(workspace, plan.config, data, space, review, [*unscored, *models], metrics)}
+    )
     return JobResult(space, metrics)

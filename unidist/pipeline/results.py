@@ -17,6 +17,7 @@ RESOLVED_CONFIG = "resolved_config.yaml"
 METRICS = "metrics.json"
 CORRESPONDENCES = "correspondences.csv"
 PREDICTIONS = "predictions"
+LABEL_ISSUES, PROPOSED_BOXES, AUDIT = OF_AUDIT = "label_issues.csv", "proposed_boxes.csv", "audit.json"
 CHECKSUMS, THRESHOLDS, PREPROCESSOR = "checksums.json", "thresholds.json", "preprocessor_config.json"  # of a model
 MODEL_THRESHOLDS = f"{MODEL}/{THRESHOLDS}"
 SWEEP = "sweep.json"
@@ -33,8 +34,8 @@ OF_EVALUATION = (MODEL_THRESHOLDS, CORRESPONDENCES, METRICS)
 
 # What is withdrawn when a result changes. A model took long to train, so it stays, and is reported as stale.
 OUTDATES = {
-    LABEL_SPACE: (REPORT,),
-    f"{MODEL}/{WEIGHTS}": (*OF_EVALUATION, REPORT),
+    LABEL_SPACE: (PROPOSED_BOXES, AUDIT, REPORT),
+    f"{MODEL}/{WEIGHTS}": (*OF_EVALUATION, PROPOSED_BOXES, AUDIT, REPORT),
     METRICS: (REPORT,),
 }
 

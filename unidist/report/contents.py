@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from unidist.completion.suggestions import Decision, Suggestion
 from unidist.data.checks.problems import Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import Label
@@ -25,6 +26,16 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class AuditContents:
+    notes: Sequence[str]
+    # How many there are in all, and those to show, each with a JPEG.
+    issues: tuple[int, Sequence[tuple[Suggestion, bytes]]]
+    proposals: tuple[int, Sequence[tuple[Suggestion, bytes]]]
+    decisions_file: str | None  # where the config says that it is
+    decisions: Sequence[Decision]  # what it holds
+
+
+@dataclass(frozen=True)
 class Contents:
     title: str
     space: LabelSpace
@@ -41,3 +52,4 @@ class Contents:
     samples: Sequence[Sample] = ()
     has_checked_images: bool = True
     stale: Sequence[str] = ()  # whole sentences, each about a result that is out of date
+    audit: AuditContents | None = None

@@ -9,12 +9,14 @@ from PIL import Image, ImageDraw
 
 from unidist.data.images.decoding import UndecodableError, load_image
 from unidist.data.table import Annotations, Indices, run_starts
+from unidist.errors import MissingFileError
 from unidist.report.drawing import jpeg_bytes
 from unidist.storage import Location
 
 SIDE = 72  # pixels
 COUNT = 4  # crops in a strip
 _CONTEXT = 1.3  # a crop's side, as a multiple of the box's longer side
+_SURROUNDINGS, _SHOWN_SIDE = 2.5, 280  # like `_CONTEXT` and `SIDE`, for a box that is to be judged
 _MOST_CONSIDERED = 200  # boxes of one label
 
 
@@ -53,6 +55,25 @@ def draw_strip(examples: Sequence[BoxInImage]) -> bytes:
     for position, crop in enumerate(crops):
         strip.paste(crop, (position * SIDE, 0))
     return jpeg_bytes(strip, quality=80)
+
+
+def draw_in_context(box: BoxInImage, better: Sequence[float] | None) -> bytes:
+    """Return a JPEG of a box and what is around it, with a `better` box in green; no bytes without the image."""
+    try:
+        image = load_image(box.file, box.size)
+    except (UndecodableError, MissingFileError):
+        return b""
+    corners = np.array([box.xywh, better or box.xywh]).reshape(2, 2, 2).cumsum(axis=1)  # box, corner, axis
+    start, end = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+    size = np.minimum(max(_SURROUNDINGS * (end - start).max(), max(image.size) / 4), image.size)
+    origin = ((start + end - size) / 2).clip(0, image.size - size)
+    scale = _SHOWN_SIDE / size.max()
+    shown = image.resize(
+        np.ceil(size * scale).astype(int).tolist(), Image.Resampling.BICUBIC, (*origin, *origin + size)
+    )
+    for drawn, colour in zip(corners, ("yellow", "lime") if better else ("yellow",), strict=False):
+        ImageDraw.Draw(shown).rectangle(((drawn - origin) * scale).ravel().tolist(), outline=colour, width=2)
+    return jpeg_bytes(shown, quality=70)
 
 
 def _crop(example: BoxInImage) -> Image.Image | None:

@@ -1,4 +1,4 @@
-"""What the page's scripts need to compare any two labels, and to turn marks into a rules file."""
+"""What the page's scripts need to compare any two labels, and to turn marks and decisions into files."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from unidist.completion.suggestions import DECISIONS_FORMAT, Suggestion
 from unidist.data.labels import Label, find_label
 from unidist.data.table import Floats
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.settings import RULES_FORMAT, WrittenRules
-from unidist.report.contents import Contents
+from unidist.report.contents import AuditContents, Contents
 from unidist.report.label_rows import LabelRow
 from unidist.state.stage import fingerprint
 
@@ -51,6 +52,20 @@ def marking_state(contents: Contents, review: Review, rows: Sequence[LabelRow]) 
         "fileRules": list(_rules(contents.saved_rules, labels)),
         "fileName": PurePosixPath(contents.rules_file or "rules.yaml").name,
         "format": RULES_FORMAT,
+    }
+
+
+def decision_state(audit: AuditContents | None) -> dict[str, Any]:
+    if audit is None:
+        return {}
+    return {
+        "audit": {
+            "columns": Suggestion._fields,
+            "shown": [suggestion for suggestion, _ in (*audit.issues[1], *audit.proposals[1])],
+            "saved": [(each.suggestion, "accept" if each.is_accepted else "reject") for each in audit.decisions],
+            "fileName": PurePosixPath(audit.decisions_file or "decisions.csv").name,
+            "format": DECISIONS_FORMAT,
+        }
     }
 
 

@@ -10,7 +10,7 @@ from unidist.report.charts import lambda_chart, loss_charts
 from unidist.report.contents import SHOWN_SCORE, Contents
 from unidist.report.html import render
 from unidist.report.label_rows import label_rows
-from unidist.report.marking import marking_state
+from unidist.report.marking import decision_state, marking_state
 from unidist.report.metrics import MODELS
 from unidist.report.summary import cautions, verdict
 
@@ -32,7 +32,7 @@ class _ClassCard:
 def run_page(contents: Contents) -> bytes:
     space, review, scores = contents.space, contents.review, contents.metrics
     labels = review.findings.labels if review else space.labels
-    models = [name for name in MODELS if scores and (scores[name] or scores["test"][name])]
+    models = [name for name in MODELS if name in scores and (scores[name] or scores["test"][name])]
     rows = label_rows(contents, labels, models)
     groups = space.groups(labels)
     cases = [review.merge(group) if review and len(group) > 1 else ReviewCase(group) for group in groups]
@@ -44,7 +44,7 @@ def run_page(contents: Contents) -> bytes:
         chart = lambda_chart(contents.classes_by_lambda, review.findings.config.lambda_, review.lambda_limit)
     return render(
         "run.html",
-        scripts=("rules.js", "marks.js", "review.js") if review else (),
+        scripts=[*(("rules.js", "marks.js", "review.js") if review else ()), *(["audit.js"] if contents.audit else ())],
         title=contents.title,
         contents=contents,
         labels=rows,
@@ -62,7 +62,7 @@ def run_page(contents: Contents) -> bytes:
         lambda_chart=chart,
         loss_charts={model: loss_charts(columns) for model, columns in contents.losses.items()},
         shown_score=SHOWN_SCORE,
-        state=marking_state(contents, review, rows) if review else {},
+        state=(marking_state(contents, review, rows) if review else {}) | decision_state(contents.audit),
     )
 
 

@@ -58,7 +58,7 @@ def print_run(space: LabelSpace, metrics: Mapping[str, Any], output: Location) -
         print_label_space(space, output)
         point_to_report(output)
         return
-    if models := [model for model in MODELS if metrics[model]]:
+    if models := [model for model in MODELS if metrics.get(model)]:
         _print_class_scores(space, metrics, models)
         for name, scores in metrics[models[-1]].items():
             if "masks" in scores:

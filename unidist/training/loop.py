@@ -27,7 +27,7 @@ from unidist.training.curves import losses_bytes, validation_bytes, write_events
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.recipe import Recipe
 from unidist.training.state import State
-from unidist.training.validation import sample_of, validate
+from unidist.training.validation import validate
 
 RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
 _STEPS_IN_SHOWN_LOSS = 20
@@ -212,7 +212,7 @@ def _validate(model: Model, state: State, job: TrainingJob, done: int, rank: int
 def _glimpse(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
     """Return the mean AP50 on a few validation images. Unlike the loss, it tells whether the training goes well."""
     each = math.ceil(_IMAGES_IN_A_GLIMPSE / len(job.sets))
-    samples = [(sample_of(dataset.validation, each), dataset) for dataset in job.sets if dataset.validation]
+    samples = [(dataset.validation.sample(each), dataset) for dataset in job.sets if dataset.validation]
     aps = [
         validate(model, replace(sample, protocol="coco"), dataset.validated_classes, rank, ranks, "AP50")
         for sample, dataset in samples

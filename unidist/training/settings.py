@@ -128,9 +128,9 @@ class TrainConfig(Settings):
     """The default is `adamw` under `cosine`, else `sgd`."""
     precision: Precision = "float32"
     """Of the forward pass. The weights stay in float32."""
-    sampling: Literal["auto", "even", "size"] | dict[str, PositiveFloat] = "auto"
-    """How often each data set is drawn: equally, by its number of images, or by ratios, where one that is not named has
-    1. `auto` is `even`, but with `tune: transformer` it favours those whose labels are new to the `model`."""
+    sampling: Literal["even", "size", "novelty"] | dict[str, PositiveFloat] = "even"
+    """How often each data set is drawn: equally; by its number of images; by how many of its labels the `model` does
+    not find yet; or by ratios, where one that is not named has 1."""
     hierarchy_loss: bool = True
     """A region is positive for its class's ancestors, and gives no loss to its descendants."""
     ignore_unlabelled: bool = True

@@ -16,12 +16,6 @@ from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
 MOST_IMAGES = 200  # of a data set
 
 
-def sample_of(split: Annotations, most: int = MOST_IMAGES) -> Annotations:
-    """Choose the images to validate on: always the same ones."""
-    count = len(split.images)
-    return split.of_images(np.sort(np.random.default_rng(0).permutation(count)[:most]))
-
-
 def validate(model: Model, split: Annotations, columns: Sequence[int], rank: int, ranks: int, figure: str) -> float:
     """Return a figure such as AP, the same on every rank; NaN without boxes."""
     from unidist.scoring.scores import score

@@ -37,7 +37,8 @@ def check_images(
         checksums = pa.array([checksum_by_name.get(name) for name in names], pa.string())
     seen = inspect(annotations.title, folder, files)
     stated = images.size[found]
-    _report_faults(annotations, found_names, stated, seen, problems)
+    is_unturned = np.zeros(len(images), bool)
+    is_unturned[found] = _report_faults(annotations, found_names, stated, seen, problems)
 
     size = images.size.copy()
     size[found] = np.where(stated > 0, stated, seen["size"])
@@ -45,7 +46,7 @@ def check_images(
     file_bytes[found] = [bytes_by_name[name] for name in found_names]
     thumbnails = np.zeros((len(images), seen["thumbnail"].shape[1]), np.uint8)
     thumbnails[found] = seen["thumbnail"]
-    images = Images(images.id, pa.array(names, pa.string()), size, file_bytes, checksums, thumbnails)
+    images = Images(images.id, pa.array(names, pa.string()), size, file_bytes, checksums, thumbnails, is_unturned)
     return replace(annotations, images=images), missing
 
 
@@ -90,8 +91,8 @@ def _find_files(
 
 def _report_faults(
     annotations: Annotations, names: Sequence[str], stated: Indices, seen: Arrays, problems: Problems
-) -> None:
-    """Compare what was `seen` in the named files with their `stated` sizes, (n, 2)."""
+) -> Flags:
+    """Compare what was `seen` in the named files with their `stated` sizes, (n, 2). Return which fit only unturned."""
     folder = annotations.image_folder
     assert folder is not None
 
@@ -119,3 +120,4 @@ def _report_faults(
     report("warning", "undecodable-image", state == UNDECODABLE, undecodable)
     report("warning", "turned-image", (orientation > 1) & fits_upright, turned)
     report("warning", "turned-image", fits_unturned, unturned)
+    return fits_unturned

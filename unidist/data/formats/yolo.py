@@ -9,6 +9,7 @@ from functools import partial
 
 import msgspec
 import numpy as np
+import yaml
 
 from unidist.console import log, track
 from unidist.data.checks.problems import Problems
@@ -29,7 +30,8 @@ from unidist.data.formats.common import (
 from unidist.data.formats.yolo_names import NAME_FILES, find_names
 from unidist.data.images.decoding import IMAGE_SUFFIXES, folded
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Images, Indices, run_starts
+from unidist.data.table import Annotations, Images, run_starts
+from unidist.data.targets import Targets
 from unidist.errors import SourceError
 from unidist.parsing.text import parse_number, read_lines, read_start
 from unidist.storage import Location, locate
@@ -199,31 +201,34 @@ def _parse_line(line: str) -> tuple[int, tuple[float, float, float, float], byte
     return int(label), xywh, msgspec.json.encode([values]) if len(values) > 4 else None
 
 
-def write_yolo(split: Annotations, classes: Indices, image_folder: Location, label_folder: Location) -> None:
-    """Write a split as YOLO, linking the images where that is possible. `classes` holds each label's class id."""
-    files = split.images.file.to_pylist()
-    stems = [posixpath.splitext(name)[0] for name in files]
-    if len(set(stems)) < len(stems):
-        raise SourceError(split.source, "two images differ at most in their extension, which YOLO cannot hold.")
+def write_yolo(targets: Targets, label_folder: Location) -> None:
+    """Write a label file for each image. YOLO has no crowds, so those are left out."""
+    split = targets.annotations
     boxes = split.boxes.take(np.argsort(split.boxes.image, kind="stable"))
     size = np.maximum(split.images.size[boxes.image], 1)
     low = np.clip(boxes.xywh[:, :2] / size, 0, 1)
     high = np.clip((boxes.xywh[:, :2] + boxes.xywh[:, 2:]) / size, 0, 1)
     centred = np.hstack([(low + high) / 2, high - low])
-    kept = ~boxes.crowd & (high > low).all(axis=1)
-    if not kept.all():
+    is_inside = (high > low).all(axis=1)
+    if not is_inside.all():
         log.warning(
-            "%s: YOLO cannot hold %d crowds or boxes outside their image; left out.", split.source, (~kept).sum()
+            "%s: %d boxes are outside their image, so YOLO's files lack them.", split.source, (~is_inside).sum()
         )
 
-    first = run_starts(boxes.image, len(files))
-    with track(f"Exporting {split.title}", len(files)) as tracker:
-        for image, (name, stem) in enumerate(zip(files, stems, strict=True)):
+    first = run_starts(boxes.image, len(split.images))
+    with track(f"Exporting the labels of {split.title}", len(split.images)) as tracker:
+        for image, name in enumerate(split.images.file.to_pylist()):
             lines = []
             for row in range(first[image], first[image + 1]):
-                if kept[row]:
+                if is_inside[row] and not boxes.crowd[row]:
                     numbers = " ".join(f"{value:.6f}" for value in centred[row])
-                    lines.append(f"{classes[boxes.label[row]]} {numbers}\n")
-            (label_folder / f"{stem}.txt").write("".join(lines).encode())
-            (image_folder / name).mirror(split.image_file(image)[0])
+                    lines.append(f"{targets.classes[boxes.label[row]]} {numbers}\n")
+            (label_folder / f"{without_suffix(name)}.txt").write("".join(lines).encode())
             tracker.advance()
+
+
+def write_data_yaml(splits: Sequence[str], names: Sequence[str], file: Location) -> None:
+    if lacking := [split for split in ("train", "val") if split not in splits]:
+        log.warning("No data set has a `%s` split, and Ultralytics refuses %s without one. Add one.", lacking[0], file)
+    content = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(names))}
+    file.write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())

@@ -1,14 +1,15 @@
 """A sample of each label's boxes, and cutting them out of their images."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from unidist.data.images.decoding import UndecodableError, load_image
-from unidist.data.table import Annotations, Indices
+from unidist.data.table import Annotations, Floats, Indices, count_earlier
 from unidist.storage import Location
 
 SHARP_SIDE = 24  # pixels; the side of the smallest square box that still shows its object well
@@ -29,6 +30,12 @@ class BoxCrop:
         left, top, right, bottom = self.corners
         return ((right - left) * (bottom - top)) ** 0.5
 
+    def part(self, shares: tuple[float, float, float, float]) -> Self:
+        """Return a part of the crop. Its left, top, right and bottom are given as shares of the whole."""
+        start, end = np.reshape(self.corners, (2, 2))
+        left, top, right, bottom = (start + np.reshape(shares, (2, 2)) * (end - start)).ravel().tolist()
+        return replace(self, corners=(left, top, right, bottom))
+
 
 def sample_crops(splits: Sequence[Annotations], per_label: int) -> list[BoxCrop]:
     """Choose up to `per_label` boxes of each label among one data set's splits, the same every time.
@@ -42,30 +49,45 @@ def sample_crops(splits: Sequence[Annotations], per_label: int) -> list[BoxCrop]
     first_images = np.cumsum([0, *(len(split.images) for split in splits)])
     image = np.concatenate([split.boxes.image + first for split, first in zip(splits, first_images, strict=False)])
     label = np.concatenate([split.boxes.label for split in splits])
-    xywh = np.concatenate([split.boxes.xywh for split in splits])
-    sizes = np.concatenate([split.images.size for split in splits])[image]
-    limits = np.where(sizes > 0, sizes, np.inf)
-    has_file = np.concatenate([split.images.bytes for split in splits])[image] > 0
-    top_left = np.clip(xywh[:, :2] - _MARGIN * xywh[:, 2:], 0, limits)
-    bottom_right = np.clip(xywh[:, :2] + (1 + _MARGIN) * xywh[:, 2:], 0, limits)
-    area = (bottom_right - top_left).prod(axis=1)
-    is_usable = ~np.concatenate([split.boxes.crowd for split in splits]) & has_file & (area > 0)
+    corners = np.concatenate([_corners(split) for split in splits])
+    area = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    is_usable = area > 0
 
     rows = np.random.default_rng(0).permutation(np.flatnonzero(is_usable))
     is_small = area[rows] < SHARP_SIDE**2
-    turn = _count_earlier(np.column_stack([label[rows], image[rows], is_small]))
+    turn = count_earlier(np.column_stack([label[rows], image[rows], is_small]))
     rows = rows[np.lexsort((turn, is_small))]
-    rows = rows[_count_earlier(label[rows, None]) < per_label]
+    rows = rows[count_earlier(label[rows, None]) < per_label]
 
     crops = []
     for row in rows[np.argsort(image[rows], kind="stable")].tolist():
         number = int(np.searchsorted(first_images, image[row], side="right")) - 1
-        split, position = splits[number], int(image[row] - first_images[number])
-        file, size = split.image_file(position)
-        digest = int(split.images.bytes[position]), split.images.checksum[position].as_py()
-        left, top, right, bottom = np.concatenate([top_left[row], bottom_right[row]]).tolist()
-        crops.append(BoxCrop(int(label[row]), file, digest, size, (left, top, right, bottom)))
+        crops.append(_crop(splits[number], image[row] - first_images[number], label[row], corners[row]))
     return crops
+
+
+def all_crops(split: Annotations) -> tuple[Indices, list[BoxCrop]]:
+    """Return the rows of all boxes that can be cut out, sorted by image, and their crops."""
+    boxes, corners = split.boxes, _corners(split)
+    rows = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))
+    rows = rows[np.argsort(boxes.image[rows], kind="stable")]
+    return rows, [_crop(split, boxes.image[row], boxes.label[row], corners[row]) for row in rows]
+
+
+def _corners(split: Annotations) -> Floats:
+    """Return each box's corners with a margin; zeros for a crowd, and in an image without a file."""
+    boxes, images = split.boxes, split.images
+    limits = np.where(images.size > 0, images.size, np.inf)[boxes.image]
+    top_left = np.clip(boxes.xywh[:, :2] - _MARGIN * boxes.xywh[:, 2:], 0, limits)
+    bottom_right = np.clip(boxes.xywh[:, :2] + (1 + _MARGIN) * boxes.xywh[:, 2:], 0, limits)
+    return np.hstack([top_left, bottom_right]) * (~boxes.crowd & (images.bytes[boxes.image] > 0))[:, None]
+
+
+def _crop(split: Annotations, image: int, label: int, corners: Floats) -> BoxCrop:
+    file, size = split.image_file(int(image))
+    digest = int(split.images.bytes[image]), split.images.checksum[int(image)].as_py()
+    left, top, right, bottom = corners.tolist()
+    return BoxCrop(int(label), file, digest, size, (left, top, right, bottom))
 
 
 def cut_out(crops: Sequence[BoxCrop], side: int) -> Iterator[Image.Image | None]:
@@ -87,13 +109,3 @@ def _load_as_annotated(file: Location, size: tuple[int, int]) -> Image.Image | N
     except UndecodableError:
         return None
     return image if image.size == size or not any(size) else None
-
-
-def _count_earlier(keys: Indices) -> Indices:
-    """Return, for each row of `keys`, how many rows before it are equal to it."""
-    order = np.lexsort(keys.T)
-    is_first = np.concatenate([[True], np.diff(keys[order], axis=0).any(axis=1)])[: len(keys)]
-    position = np.arange(len(keys))
-    counts = np.empty(len(keys), np.int64)
-    counts[order] = position - np.maximum.accumulate(np.where(is_first, position, 0))
-    return counts

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unidist.console import log
 from unidist.data.checks.images import with_listed_files
@@ -31,9 +32,8 @@ def embed_sampled_crops(
 ) -> CropEmbeddings | None:
     """Return the embeddings of all data sets that have images, or None if there is none."""
     parts, first_label = [], 0
-    digest = model_digest(model)
     for dataset in datasets:
-        if (crops := _embed_dataset(workspace, dataset, model, digest)) is not None:
+        if (crops := _embed_dataset(workspace, dataset, model)) is not None:
             parts.append(replace(crops, label=crops.label + first_label))
         elif dataset.splits:
             log.warning("Found no boxes with images in %s, so no crops speak for its merges.", dataset.name)
@@ -71,13 +71,14 @@ def crops_to_embed(dataset: Dataset) -> list[BoxCrop]:
     return sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
 
 
-def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location, digest: str) -> CropEmbeddings | None:
-    """Each data set is a stage of its own, so that adding one embeds no other again."""
-    crops = crops_to_embed(dataset)
+def crop_vectors(
+    workspace: Workspace, crops: Sequence[BoxCrop], model: str | Location, dataset: str, title: str
+) -> NDArray[np.float32]:
+    """Return each crop's unit vector, or zeros if it cannot be cut out. The crops' labels play no part."""
     if not crops:
-        return None
-    sample = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])
-    stage = workspace.stage("embeddings", version=1, model=digest, dataset=dataset.name, crops=sample)
+        return np.zeros((0, 0), np.float32)
+    places = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])
+    stage = workspace.stage("embeddings", version=1, model=model_digest(model), dataset=dataset, crops=places)
     if not stage.done:
         _require_transformers()
         from unidist.models.embedders import ImageEmbedder, embed_crops
@@ -86,9 +87,26 @@ def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location
         model_folder(str(model))  # A model that cannot be had is noticed here, and not in every actor.
         embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
         shards = numbered(in_batches(crops, _CROPS_PER_SHARD))
-        title = f"Looking at the boxes of {dataset.name}"
-        write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, title)
-    vectors = np.concatenate([shard["vector"] for shard in read_shards(stage)]).astype(np.float64)
+        write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, f"Looking at {title}")
+    return np.concatenate([shard["vector"] for shard in read_shards(stage)])
+
+
+def crop_embeddings(crops: Sequence[BoxCrop], vectors: NDArray[np.float32]) -> CropEmbeddings:
+    """Return the table of the crops that have a vector."""
+    image_number = {file: number for number, file in enumerate(dict.fromkeys(crop.file for crop in crops))}
+    embeddings = CropEmbeddings(
+        label=np.array([crop.label for crop in crops]),
+        image=np.array([image_number[crop.file] for crop in crops]),
+        side=np.array([crop.side for crop in crops]),
+        vector=vectors.astype(np.float64),
+    )
+    return embeddings.take(np.flatnonzero(vectors.any(axis=1)))
+
+
+def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location) -> CropEmbeddings | None:
+    """Each data set is a stage of its own, so that adding one embeds no other again."""
+    crops = crops_to_embed(dataset)
+    vectors = crop_vectors(workspace, crops, model, dataset.name, f"the boxes of {dataset.name}")
     is_seen = vectors.any(axis=1)
     if not is_seen.all():
         log.warning(
@@ -96,14 +114,7 @@ def _embed_dataset(workspace: Workspace, dataset: Dataset, model: str | Location
             "of the annotated size. `unidist check` lists them.",
             *(np.count_nonzero(~is_seen), len(crops), dataset.name, crops[int(is_seen.argmin())].file),
         )
-    image_number = {file: number for number, file in enumerate(dict.fromkeys(crop.file for crop in crops))}
-    embeddings = CropEmbeddings(
-        label=np.array([crop.label for crop in crops]),
-        image=np.array([image_number[crop.file] for crop in crops]),
-        side=np.array([crop.side for crop in crops]),
-        vector=vectors,
-    )
-    return embeddings.take(np.flatnonzero(is_seen)) if is_seen.any() else None
+    return crop_embeddings(crops, vectors) if is_seen.any() else None
 
 
 def _mapper(workspace: Workspace) -> Map:

@@ -39,7 +39,7 @@ def evaluate_models(
 ) -> Evaluation:
     """Score each model on the classes that each data set labels, and the last one on the unseen data sets too."""
     log.info("Evaluating: %s.", ", ".join(model.name for model in models))
-    metrics = new_metrics()
+    metrics = new_metrics(model.name for model in models)
     by_split = {"val": metrics, "test": metrics["test"]}
     last = models[-1]
     for model in models:
@@ -69,8 +69,8 @@ def evaluate_models(
 def choose_thresholds(
     workspace: Workspace, data: CheckedData, model: ModelStage, fixed: Sequence[float]
 ) -> bytes | None:
-    """Return thresholds.json, if this is the unified model. The first classes keep their `fixed` thresholds."""
-    if model.name != "unified" or not data.splits("val"):
+    """Return thresholds.json, if this model is published. The first classes keep their `fixed` thresholds."""
+    if model.name in ("partitioned", "merged") or not data.splits("val"):
         return None
     from unidist.scoring.thresholds import class_thresholds, judge
 

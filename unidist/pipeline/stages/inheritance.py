@@ -6,20 +6,19 @@ import numpy as np
 
 from unidist.console import log
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Detections, Floats, renumbered
+from unidist.data.table import Annotations, Floats, renumbered
 from unidist.data.targets import NOWHERE, Targets
 from unidist.data.top_up import top_up_images
 from unidist.labelspace.costs.evidence import LEAST_AP
 from unidist.labelspace.space import LabelSpace
 from unidist.labelspace.witnesses.names import compare_names
-from unidist.models.tasks import Detect
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.models import ModelStage
-from unidist.pipeline.stages.predictions import predict_split, read_detections
+from unidist.pipeline.stages.predictions import all_detections
 from unidist.pipeline.workspace import Workspace
 from unidist.scoring import NMS_IOU
 
-_SCORE_FLOOR, _SURE_SCORE = 0.05, 0.7
+_SURE_SCORE = 0.7
 _BOXES_TO_JUDGE_BY = 200  # of each label
 _BOXES_WORTH_A_NAME = 3
 _SHARE_OF_NEW = 5  # of a data set whose labels are all new, against one with no new label
@@ -63,7 +62,7 @@ def with_teachers_boxes(
 
     class_of_row = np.array(space.class_ids(teacher.space.labels))
     class_of_row[np.isin(class_of_row, targets.classes)] = -1
-    found = renumbered(teachers_detections(workspace, data, teacher, targets.annotations), "label", class_of_row)
+    found = renumbered(all_detections(workspace, data, teacher, targets.annotations), "label", class_of_row)
     kept = {class_id: space.classes[class_id].name for class_id in class_of_row[class_of_row >= 0].tolist()}
     given = len(targets.score)
     targets = targets.with_classes(kept, NOWHERE).with_boxes(found.take(np.flatnonzero(found.score > _SURE_SCORE)))
@@ -79,7 +78,7 @@ def _fit(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: An
 
     if not teacher.has_frozen_backbone:  # Otherwise, all images are encoded anyway.
         split = top_up_images(split.of_images(np.zeros(0, int)), split, _BOXES_TO_JUDGE_BY)
-    found, truth = teachers_detections(workspace, data, teacher, split), index_truth(split)
+    found, truth = all_detections(workspace, data, teacher, split), index_truth(split)
     found = found.take(rank(found.image, found.score))
     aps = [
         against_all_labels(truth, found.image[found.label == row], found.xywh[found.label == row], 0.5, 0)[0]
@@ -89,8 +88,3 @@ def _fit(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: An
     has_same_name = compare_names([*split.labels, *classes], None)[: len(split.labels), len(split.labels) :] == 1
     worth_of_name = _BOXES_WORTH_A_NAME / (_BOXES_WORTH_A_NAME + truth.positives)
     return np.nan_to_num(np.transpose(aps)) + has_same_name * worth_of_name[:, None]
-
-
-def teachers_detections(workspace: Workspace, data: CheckedData, teacher: ModelStage, split: Annotations) -> Detections:
-    task = Detect(list(range(len(teacher.space.classes))), _SCORE_FLOOR)
-    return read_detections(predict_split(workspace, data, teacher, split, task))

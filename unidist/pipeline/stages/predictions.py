@@ -18,6 +18,8 @@ from unidist.pipeline.stages.shards import read_shards, shard_name, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import Stage
 
+_FAINT = 0.05
+
 
 def predict_split(workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, task: Task) -> Stage:
     """Return the stage that holds `task`'s arrays for the images of one of `data`'s splits."""
@@ -50,6 +52,12 @@ def predict_all_classes(
     """Return the stage with every class's detections on a split, as merge costs need them."""
     task = Detect(list(range(len(model.space.classes))), config.score_floor, None, config.masks and split.has_masks)
     return predict_split(workspace, data, model, split, task)
+
+
+def all_detections(workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations) -> Detections:
+    """Return a model's detections on a split, of all its classes, without the faintest."""
+    task = Detect(list(range(len(model.space.classes))), _FAINT)
+    return read_detections(predict_split(workspace, data, model, split, task))
 
 
 def result_file_name(head: str, dataset: str) -> str:

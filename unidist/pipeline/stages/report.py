@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 from pyarrow import csv
 
-from unidist.config import load_rules
+from unidist.completion.suggestions import Suggestion, read_decisions
+from unidist.config import Config, load_rules
 from unidist.data.checks.images import with_listed_files
 from unidist.data.dataset import Dataset
 from unidist.data.images.decoding import UndecodableError, load_image
@@ -18,6 +19,7 @@ from unidist.labelspace.review.cases import Review
 from unidist.labelspace.settings import WrittenRules
 from unidist.labelspace.space import LabelSpace
 from unidist.parallel import map_in_batches, map_in_threads
+from unidist.pipeline.audit_file import read_audit
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.evaluation import scored_detections
 from unidist.pipeline.stages.models import ModelStage
@@ -25,7 +27,7 @@ from unidist.pipeline.stages.predictions import read_image_detections
 from unidist.pipeline.staleness import stale_results
 from unidist.pipeline.workspace import Workspace
 from unidist.report import crops
-from unidist.report.contents import SHOWN_SCORE, Contents, Sample
+from unidist.report.contents import SHOWN_SCORE, AuditContents, Contents, Sample
 from unidist.report.drawing import draw_detections, jpeg_bytes
 from unidist.report.run_page import run_page
 from unidist.state.stage import fingerprint
@@ -37,6 +39,7 @@ _SAMPLE_SIDE = 480  # pixels
 
 def render_report(
     workspace: Workspace,
+    config: Config,
     data: CheckedData,
     space: LabelSpace,
     review: Review | None,
@@ -61,8 +64,47 @@ def render_report(
         samples=list(_samples(workspace, data, models[-1])) if models else (),
         has_checked_images=data.has_images,
         stale=stale_results(workspace.output),
+        audit=_audit(workspace, config, data),
     )
     return run_page(contents)
+
+
+def _audit(workspace: Workspace, config: Config, data: CheckedData) -> AuditContents | None:
+    """Return the last audit's findings, each drawn on its image."""
+    audit, file = read_audit(workspace.output), config.complete.decisions
+    if audit is None:
+        return None
+    shown = [*audit.shown_issues, *audit.shown_proposals]
+    splits = {split.title: with_listed_files(split) for dataset in data.datasets for split in dataset.splits.values()}
+    stage = workspace.stage(
+        "suggestions", version=1, shown=shown, images=[split.images_digest() for split in splits.values()]
+    )
+    if not stage.done:
+        boxes = [_box_of(suggestion, splits.get(f"{suggestion.dataset} {suggestion.split}")) for suggestion in shown]
+        drawn = map_in_batches(
+            map_in_threads, _draw_suggestions, None, list(zip(shown, boxes, strict=True)), "Drawing suggestions"
+        )
+        stage.finish({"images.msgpack": msgspec.msgpack.encode(drawn)})
+    cards = list(zip(shown, msgspec.msgpack.decode(stage.read("images.msgpack")), strict=True))
+    return AuditContents(
+        notes=audit.notes,
+        issues=(audit.issues, cards[: len(audit.shown_issues)]),
+        proposals=(audit.proposals, cards[len(audit.shown_issues) :]),
+        decisions_file=str(file) if file else None,
+        decisions=read_decisions(file) if file else [],
+    )
+
+
+def _box_of(suggestion: Suggestion, split: Annotations | None) -> crops.BoxInImage | None:
+    row = split.images.file.index(suggestion.image).as_py() if split and split.image_folder else -1
+    return crops.BoxInImage(*split.image_file(row), list(suggestion.xywh)) if split and row >= 0 else None
+
+
+def _draw_suggestions(_: None, shown: Sequence[tuple[Suggestion, crops.BoxInImage | None]]) -> list[bytes]:
+    return [
+        crops.draw_in_context(box, suggestion.better_xywh if suggestion.kind == "bad-box" else None) if box else b""
+        for suggestion, box in shown
+    ]
 
 
 def _strips(workspace: Workspace, dataset: Dataset) -> dict[Label, bytes]:

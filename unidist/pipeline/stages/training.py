@@ -101,8 +101,9 @@ class Training:
 
     @property
     def _samples_by_novelty(self) -> bool:
-        settings, is_short = self.config.train, self.start is not None and self.start.has_frozen_backbone
-        return settings.sampling == "auto" and is_short and not settings.start and len(self.data.splits("train")) > 1
+        settings = self.config.train
+        has_teacher = settings.model is not None and settings.start is None
+        return settings.sampling == "novelty" and has_teacher and len(self.data.splits("train")) > 1
 
     def _start_rows(self) -> list[list[int]] | None:
         """Return the rows of `start` that each class begins with, or None if that model goes on as it is."""
@@ -203,7 +204,7 @@ class Training:
 
     def _training_set(self, name: str, split: Annotations) -> "TrainingSet":
         from unidist.training.examples import TrainingSet
-        from unidist.training.validation import sample_of
+        from unidist.training.validation import MOST_IMAGES
 
         workspace, val = self.workspace, self.data.splits("val").get(name)
         targets = self.completed.get(name) or Targets.of(split, self.space.class_ids(split.labels))
@@ -218,7 +219,7 @@ class Training:
             TrainingSet.of(targets, class_aware=self.config.datasets[name].class_aware, masks=self._trains_masks),
             ancestors=[*self._ancestors(split, self._class_ancestors), *of_added],
             share=self._share(name, split),
-            validation=val and sample_of(val),
+            validation=val and val.sample(MOST_IMAGES),
         )
 
     def _usable_workers(self) -> int:
@@ -254,6 +255,12 @@ def unified_training(
     recipe = _recipe(config, data, start)
     recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps, seed=seed)
     return Training(workspace, config, data, "unified", space, recipe, start)
+
+
+def completed_training(unified: Training, completed: Mapping[str, Targets]) -> Training:
+    """Return another round like the finished `unified` one, from its model and on the completed data."""
+    recipe = replace(unified.recipe, seed=unified.recipe.seed + 2)
+    return replace(unified, name="completed", recipe=recipe, start=unified.model, completed=completed)
 
 
 def rows_training(workspace: Workspace, config: Config, data: CheckedData, frozen: ModelStage) -> Training:

@@ -1,140 +1,160 @@
-"""Handing a label space, or the data sets relabelled into it, to other tools."""
+"""`unidist export`: the data sets as one, with the unified labels, for other trainers."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import yaml
 
 from unidist.config import Config
 from unidist.console import log
-from unidist.data.dataset import Dataset
-from unidist.data.formats.coco import write_coco
-from unidist.data.formats.yolo import write_yolo
-from unidist.errors import InputError, SourceError
-from unidist.labelspace.align import bind
-from unidist.labelspace.formats.foreign import Format, any_label_space_bytes, read_any_label_space
-from unidist.labelspace.solve.rules import RuleSources, resolve_rules
+from unidist.data.formats.coco import coco_categories, write_coco, write_pooled_coco
+from unidist.data.formats.hugging_face import write_image_folder
+from unidist.data.formats.yolo import write_data_yaml, write_yolo
+from unidist.data.images.placing import folder_name, place_images, with_export_names
+from unidist.data.table import Annotations
+from unidist.data.targets import Targets
+from unidist.errors import SourceError, some
 from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.parsing.json_files import json_bytes
-from unidist.pipeline.plan import Plan, earlier_config, plan_run
-from unidist.pipeline.publish import publish_file
-from unidist.pipeline.queries import review_of
-from unidist.pipeline.results import EXPANSION, LABEL_SPACE
-from unidist.pipeline.stages.check import load_data
-from unidist.pipeline.stages.label_space import with_given_parents
-from unidist.pipeline.staleness import space_digest, warn_if_stale
+from unidist.pipeline.jobs import prepare
+from unidist.pipeline.plan import plan_run
+from unidist.pipeline.results import LABEL_SPACE
+from unidist.pipeline.stages.completion import complete_data, decided_splits, published_model, warn_of
+from unidist.pipeline.tools.exported_space import exported_space, source_of_space
 from unidist.pipeline.workspace import reading
+from unidist.report.data_card import ExportSummary, data_card
 from unidist.storage import Location
+from unidist.storage.local import LocalLocation
 
 FORMAT = 1
 Layout = Literal["coco", "yolo"]
 
-_WITHOUT_SAY_IN_CLASSES = {"actors", "bootstrap"}  # of the `unify` settings
+_BySplit = Mapping[tuple[str, str], Targets]  # by data set and split
 
 
-def convert_label_space(
-    source: Location, target: Location, form: Format, config: Config | None, *, overwrite: bool = False
-) -> None:
-    """Write a label space in another format. With a config, labels get the ids and names of its data sets."""
-    if target.resolved() in (source.resolved(), (source / LABEL_SPACE).resolved()):
-        raise SourceError(target, "this is the file to be converted. Name another.")
-    space = read_any_label_space(source, list(config.datasets) if config else ())
-    if config is not None:
-        with reading(config) as workspace:
-            space = bind(space, load_data(workspace, config, images=False).labels, source)
-    publish_file(target, any_label_space_bytes(space, form), overwrite=overwrite)
-
-
-def export_datasets(config: Config, folder: Location, layout: Layout) -> None:
-    """Write the data sets with the unified labels into a new folder."""
+def export_datasets(
+    config: Config, folder: Location, layout: Layout, *, completes: bool = False, copies: bool = False
+) -> ExportSummary:
+    """Write the export into a new folder. `layout` is the form in which each data set is also given alone."""
     if folder.files():
         raise SourceError(folder, "this folder is not empty, and an export would overwrite files. Name a new one.")
-    source = config.label_space or config.output / LABEL_SPACE
-    if config.label_space is None and not source.is_file():
-        raise SourceError(source, "there is no label space yet. Run `unidist unify`, or set `label_space`.")
+    for name, dataset in (config.datasets | config.unseen).items():
+        for part in (part for split in dataset.splits.values() for part in split.sources):
+            _require_outside(folder, part.annotations, name)
+    source_of_space(config)
     with reading(config) as workspace:
-        data = load_data(workspace, config)
-    if layout == "yolo":
-        data.require_images()
-    space = bind(read_any_label_space(source, [dataset.name for dataset in data.datasets]), data.labels, source)
-    plan = plan_run(config)
-    space = with_given_parents(_up_to_date(space, plan) if plan.learns else space, plan, data)
-
-    records = {
-        dataset.name: _export_dataset(dataset, space, folder, layout) for dataset in data.datasets if dataset.splits
+        workspace, plan, data = prepare(workspace, plan_run(config), images=True)
+        if layout == "yolo" or copies or completes:
+            data.require_images()
+        space = exported_space(plan_run(config), data)
+        decided = decided_splits(config, data, space)
+        for of_split in decided.values():
+            _require_exportable(of_split.split, folder)
+        completed: dict[str, Targets] = {}
+        if completes:
+            completion = complete_data(workspace, plan.config, data, space, published_model(workspace, data, space))
+            completed = completion.targets
+            warn_of(completion.notes)
+    splits = {
+        (dataset, split): completed[dataset] if completes and split == "train" else of_split.targets()
+        for (dataset, split), of_split in decided.items()
     }
-    if layout == "yolo":
-        folders = {split: f"images/{split}" for split in ("train", "val", "test") if data.splits(split)}
-        content = folders | {"names": {index: unified.name for index, unified in enumerate(space.classes)}}
-        (folder / "data.yaml").write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
+
+    # Linking costs nothing. Copying a large data set to or from S3 must be asked for.
+    places = [folder, *(targets.annotations.image_folder for targets in splits.values())]
+    has_images = layout == "yolo" or copies or all(isinstance(place, LocalLocation) for place in places)
+    if not has_images and all(places):
+        log.warning("The images cannot be linked, so only COCO files are written. --copy writes the other forms too.")
+    summary = ExportSummary(space, splits, has_images, config.complete.precision if completes else None)
+    renamed = {
+        (dataset, split): _as_exported(targets, dataset, folder / "images" / split)
+        for (dataset, split), targets in splits.items()
+    }
+    if has_images:
+        for place, targets in splits.items():
+            place_images(targets.annotations, renamed[place].annotations, copies=copies)
+    _write_as_one(renamed, space, folder, has_images=has_images)
+    records = _write_each(renamed if copies else splits, space, folder, layout)
+    (folder / "README.md").write(data_card(summary))
     (folder / LABEL_SPACE).write(label_space_bytes(space))
     (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": layout, "datasets": records}))
+    _warn_of_gaps(summary)
+    return summary
 
 
-def _up_to_date(published: LabelSpace, plan: Plan) -> LabelSpace:
-    """Return the output's label space, unless the config asks for another. That one is learned, and not published."""
-    config = plan.config
-    file = config.output / LABEL_SPACE
-    is_expansion = (config.output / EXPANSION).is_file()  # It cannot be learned again from this config alone.
-    changed = {} if is_expansion else _changed_settings(config)
-    stated = [key for key, is_stated in changed.items() if is_stated]
-    may_have_lost_a_rule = config.unify.rules is not None and not is_expansion  # No record has the file's content.
-    if not stated and not may_have_lost_a_rule and _keeps_rules(published, plan.read_rules()):
-        if changed:
-            log.warning("%s is exported as it was learned: with %s, which this config lacks.", file, ", ".join(changed))
-        warn_if_stale(config.output)
-        return published
-
-    stale = f"{file} is stale: it does not follow this config's {', '.join(stated) or 'rules'}."
-    if is_expansion:
-        log.warning("%s It is exported all the same; `unidist expand` brings it up to date.", stale)
-        return published
-    try:
-        space = review_of(plan)[0].space
-    except InputError as error:
-        log.warning("%s It is exported all the same, since it cannot be learned again: %s", stale, error)
-        return published
-    if space_digest(space) != space_digest(published) or space.ancestors() != published.ancestors():
-        log.warning("%s The export has the %d classes that do. Run `unidist unify`.", stale, len(space.classes))
-    return space
+def _require_exportable(split: Annotations, folder: Location) -> None:
+    if not split.in_pixels:
+        raise SourceError(split.source, "these boxes are fractions of images that were not found. Set `images`.")
+    # A format with a file for each image takes whatever lies in its folders.
+    if split.source.is_folder():
+        _require_outside(folder, split.image_folder, split.title)
+    if unsized := np.count_nonzero(split.images.size[:, 0] == 0):
+        log.warning(
+            "%s: %d images are exported without a size, since none is known. Set `images`.", split.source, unsized
+        )
 
 
-def _keeps_rules(space: LabelSpace, sources: RuleSources) -> bool:
-    rules, class_of, above = resolve_rules(sources, space.labels), space.class_ids(space.labels), space.ancestors()
-    return (
-        all(class_of[label] == class_of[group[0]] for group in rules.forced for label in group)
-        and all(class_of[first] != class_of[second] for first, second in rules.forbidden)
-        and all(space.classes[class_of[label]].name == name for label, name in rules.names.items())
-        and all(class_of[parent] in above[class_of[child]] for child, parent in rules.parents)
-        and all(class_of[parent] not in above[class_of[child]] for child, parent in rules.forbidden_parents)
-    )
+def _require_outside(folder: Location, taken: Location | None, title: str) -> None:
+    if taken and f"{folder.resolved()}/".startswith(f"{taken.resolved()}/"):
+        raise SourceError(folder, f"an export here would become part of {title}. Name a folder outside {taken}.")
 
 
-def _changed_settings(config: Config) -> dict[str, bool]:
-    """Return the settings that differ from those behind the output's label space, and whether each is stated."""
-    earlier = earlier_config(config.output)
-    if earlier is None:
-        return {}
-    now = config.unify.model_dump(by_alias=True, exclude=_WITHOUT_SAY_IN_CLASSES)
-    stated = config.unify.model_dump(by_alias=True, exclude_unset=True)
-    before = earlier.unify.model_dump(by_alias=True)
-    return {f"unify.{key}": key in stated for key, value in now.items() if value != before[key]}
+def _as_exported(targets: Targets, dataset: str, image_folder: Location) -> Targets:
+    annotations = with_export_names(targets.annotations, dataset)
+    return replace(targets, annotations=replace(annotations, image_folder=image_folder))
 
 
-def _export_dataset(dataset: Dataset, space: LabelSpace, folder: Location, layout: Layout) -> dict[str, object]:
-    """Write a data set's splits, and return its entry in export.json."""
+def _categories(space: LabelSpace) -> list[dict[str, object]]:
     names = [unified.name for unified in space.classes]
-    parents = [names[unified.parents[0]] if unified.parents else None for unified in space.classes]
-    classes = np.array(space.class_ids(dataset.labels))
-    splits = {}
-    for split, annotations in dataset.splits.items():
+    return coco_categories(names, [names[unified.parents[0]] if unified.parents else None for unified in space.classes])
+
+
+def _write_as_one(splits: _BySplit, space: LabelSpace, folder: Location, *, has_images: bool) -> None:
+    names = [name for name in ("train", "val", "test") if any(split == name for _, split in splits)]
+    for name in names:
+        parts = {dataset: targets for (dataset, split), targets in splits.items() if split == name}
+        write_pooled_coco(parts, _categories(space), folder / f"annotations/instances_{name}.json")
+        if has_images:
+            write_image_folder(parts, folder / "images" / name)
+            for targets in parts.values():
+                write_yolo(targets, folder / "labels" / name)
+    if has_images:
+        write_data_yaml(names, [unified.name for unified in space.classes], folder / "data.yaml")
+
+
+def _write_each(splits: _BySplit, space: LabelSpace, folder: Location, layout: Layout) -> dict[str, object]:
+    """Write what each data set needs to be used alone, and return the entries of export.json."""
+    paths: dict[str, dict[str, dict[str, str]]] = {dataset: {} for dataset, _ in splits}
+    for (dataset, split), targets in splits.items():
         if layout == "coco":
-            paths = {"annotations": f"{dataset.name}/{split}.json", "images": str(annotations.image_folder or "")}
-            write_coco(annotations, classes, names, folder / paths["annotations"], parents)
+            images = str(targets.annotations.image_folder or "").removeprefix(f"{folder}/")
+            paths[dataset][split] = {"annotations": f"{dataset}/{split}.json", "images": images}
+            write_coco(targets, _categories(space), folder / f"{dataset}/{split}.json")
         else:
-            paths = {"annotations": f"labels/{split}/{dataset.name}", "images": f"images/{split}/{dataset.name}"}
-            write_yolo(annotations, classes, folder / paths["images"], folder / paths["annotations"])
-        splits[split] = paths
-    first_id = 1 if layout == "coco" else 0
-    unlabelled = [{"id": first_id + index, "name": name} for index, name in enumerate(names) if index not in classes]
-    return {"splits": splits, "unlabelled": unlabelled}
+            below = f"{split}/{folder_name(dataset)}"
+            paths[dataset][split] = {"annotations": f"labels/{below}", "images": f"images/{below}"}
+    records: dict[str, object] = {}
+    for dataset, of_dataset in paths.items():
+        unlabelled = [
+            {"id": index, "name": unified.name}
+            for index, unified in enumerate(space.classes, start=1 if layout == "coco" else 0)
+            if all(member.dataset != dataset for member in unified.members)
+        ]
+        records[dataset] = {"splits": of_dataset, "unlabelled": unlabelled}
+    return records
+
+
+def _warn_of_gaps(summary: ExportSummary) -> None:
+    boxes, classes = summary.training_boxes(by_model=False), summary.space.classes
+    gaps = {dataset: summary.unjudged(dataset) for dataset, split in summary.splits if split == "train"}
+    for dataset, unjudged in gaps.items():
+        if unjudged and not summary.precision:
+            largest = sorted(unjudged, key=lambda index: -boxes[index])
+            log.warning(
+                "A trainer will learn as background, in the %d training images of %s, any object of %d classes: %s.",
+                *(len(summary.splits[dataset, "train"].annotations.images), dataset, len(unjudged)),
+                some([f"{classes[index].name} ({boxes[index]:,} boxes in the export)" for index in largest], 3),
+            )
+    if any(gaps.values()) and not summary.precision:
+        log.warning("After `unidist run`, --complete fills these gaps with the model's boxes.")

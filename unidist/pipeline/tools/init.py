@@ -56,7 +56,9 @@ def _train_section(choice: ModelChoice) -> str:
     )
     if choice.model is None:
         return f"\n{reason}\n# train: {{model: {CPU_MODEL}}}\n"
-    return f"\n{reason}\ntrain:\n  model: {choice.model}\n"
+    is_short = choice.model == CPU_MODEL
+    sampling = "  sampling: novelty  # A short training goes mostly to what this model does not find yet.\n"
+    return f"\n{reason}\ntrain:\n  model: {choice.model}\n{sampling if is_short else ''}"
 
 
 def _split_settings(split: SplitConfig, start: Location) -> dict[str, object]:

@@ -10,6 +10,10 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+function download(name, text) {
+  element("a", { href: URL.createObjectURL(new Blob([text])), download: name }).click();
+}
+
 // A long list shows its first few items, and those that are kept in view. A search looks through all.
 class List {
   constructor(parent) {

@@ -143,9 +143,6 @@ byId("references").append(...state.labels.map((_, label) => element("option", { 
 for (const id of ["first", "second"]) byId(id).addEventListener("input", compare);
 byId("undo").addEventListener("click", () => marks.undo());
 byId("clear").addEventListener("click", () => marks.clear());
-byId("save").addEventListener("click", () => {
-  const file = new Blob([byId("rule-text").textContent], { type: "application/yaml" });
-  element("a", { href: URL.createObjectURL(file), download: state.fileName }).click();
-});
+byId("save").addEventListener("click", () => download(state.fileName, byId("rule-text").textContent));
 document.querySelectorAll(".pair").forEach(completePairCard);
 showMarks();

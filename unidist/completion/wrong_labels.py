@@ -1,0 +1,68 @@
+"""Boxes whose label a classifier contradicts. Each is judged by one that was fitted on other images."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from unidist.completion.overlaps import overlaps
+from unidist.completion.suggestions import Suggestion
+from unidist.data.labels import printed_names
+from unidist.data.table import Annotations, Detections, Floats, Indices, count_earlier
+
+Features = NDArray[np.float32]
+
+_FOLDS = 5
+_MOST_EXAMPLES = 400  # of a label, in one fit; so the cost grows no faster than the boxes
+_FEWEST_EXAMPLES = 3
+_SHARE_THAT_IS_WRONG = 0.03  # expected of any data set
+_LISTED_FROM = 0.1
+
+
+def detector_scores(split: Annotations, found: Detections, classes: int) -> Features:
+    """Return (boxes, classes): the best score that a detector gives each of its classes on each box."""
+    pairs = overlaps(found, split.boxes)
+    scores = np.zeros((len(split.boxes), classes), np.float32)
+    np.maximum.at(scores, (pairs.box, found.label[pairs.detection]), found.score[pairs.detection])
+    return scores
+
+
+def held_out_probabilities(features: Features, label: Indices, image: Indices, labels: int) -> Floats:
+    """Return (boxes, labels): what each box is, by a classifier that has seen no box of its image.
+
+    A box is given its own label if the other images have too few examples of that to go by.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    random = np.random.default_rng(0)
+    fold = random.permutation(image.max(initial=0) + 1)[image] % _FOLDS
+    logits = np.full((len(label), labels), -np.inf)
+    for held_out in range(_FOLDS):
+        rows, judged = random.permutation(np.flatnonzero(fold != held_out)), np.flatnonzero(fold == held_out)
+        rows = rows[count_earlier(label[rows, None]) < _MOST_EXAMPLES]
+        is_known = np.bincount(label[rows], minlength=labels) >= _FEWEST_EXAMPLES
+        rows = rows[is_known[label[rows]]]
+        if is_known.sum() > 1 and len(judged):
+            classifier = LogisticRegression(C=10, max_iter=300).fit(features[rows], label[rows])
+            logits[np.ix_(judged, classifier.classes_)] = classifier.predict_log_proba(features[judged])
+    (unjudged,) = np.nonzero(np.isinf(logits[np.arange(len(label)), label]))
+    logits[unjudged] = np.where(np.arange(labels) == label[unjudged, None], 0, -np.inf)
+    return softmax(logits, axis=1)
+
+
+def chance_of_error(probabilities: Floats, label: Indices) -> Floats:
+    """Return the chance that each label is wrong, if a wrong label is as likely to be any other."""
+    of_given = probabilities[np.arange(len(label)), label]
+    if_wrong = _SHARE_THAT_IS_WRONG * (1 - of_given) / max(probabilities.shape[1] - 1, 1)
+    return if_wrong / (if_wrong + (1 - _SHARE_THAT_IS_WRONG) * of_given)
+
+
+def wrong_labels(split: Annotations, rows: Indices, probabilities: Floats) -> Iterator[Suggestion]:
+    """Yield a suggestion for each doubtful one of the boxes in `rows`, given their `held_out_probabilities`."""
+    boxes, names = split.boxes, printed_names(split.labels)
+    chances, likeliest = chance_of_error(probabilities, boxes.label[rows]), probabilities.argmax(axis=1)
+    for position in np.flatnonzero((chances >= _LISTED_FROM) & (likeliest != boxes.label[rows])):
+        row = rows[position]
+        both = names[boxes.label[row]], names[likeliest[position]]
+        yield Suggestion.about(split, boxes.image[row], boxes.xywh[row], "wrong-label", both, chances[position])

@@ -1,0 +1,50 @@
+"""audit.json: what the report shows of the last audit, or of the last completion."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, zip_longest
+
+import msgspec
+
+from unidist.completion.suggestions import Suggestion, suggestions_bytes
+from unidist.parsing.json_files import json_bytes
+from unidist.pipeline import results
+from unidist.state.ownership import read_if_whole
+from unidist.storage import Location
+
+FORMAT = 1
+_MOST_SHOWN = 150  # of issues, and of proposals
+
+
+class AuditFile(msgspec.Struct):
+    format: int
+    notes: list[str]
+    issues: int
+    proposals: int
+    shown_issues: list[Suggestion]
+    shown_proposals: list[Suggestion]
+
+
+def audit_results(
+    notes: Sequence[str], issues: Sequence[Suggestion], proposals: Sequence[Suggestion] | None
+) -> dict[str, bytes | None]:
+    """Return the files of an audit. `proposals` is None if there is no model to make any."""
+    shown = _least_sure_of_each_class(proposals or ())
+    summary = AuditFile(FORMAT, list(notes), len(issues), len(proposals or ()), list(issues[:_MOST_SHOWN]), shown)
+    return {
+        results.LABEL_ISSUES: suggestions_bytes(issues),
+        results.PROPOSED_BOXES: None if proposals is None else suggestions_bytes(proposals),
+        results.AUDIT: json_bytes(summary),
+    }
+
+
+def read_audit(output: Location) -> AuditFile | None:
+    return read_if_whole(output / results.AUDIT, AuditFile, FORMAT)
+
+
+def _least_sure_of_each_class(proposals: Iterable[Suggestion]) -> list[Suggestion]:
+    """Take one in turn from each class in each data set, the largest first. A fault shows in its least sure boxes."""
+    groups: dict[tuple[str, str], list[Suggestion]] = {}
+    for proposal in sorted(proposals, key=lambda proposal: proposal.score):
+        groups.setdefault((proposal.dataset, proposal.suggested), []).append(proposal)
+    turns = zip_longest(*(group[:_MOST_SHOWN] for group in sorted(groups.values(), key=len, reverse=True)))
+    return [proposal for proposal in chain.from_iterable(turns) if proposal][:_MOST_SHOWN]

@@ -1,0 +1,156 @@
+"""Completing the training splits: a model's detections, on actors, turned into targets."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from unidist.completion.calibration import Band, calibrate
+from unidist.completion.decisions import Decided
+from unidist.completion.partial import partly_labelled
+from unidist.completion.proposals import complete, open_classes, without
+from unidist.completion.suggestions import Suggestion, proposals_in, read_decisions
+from unidist.config import Config
+from unidist.console import log
+from unidist.data.labels import Label, printed_names
+from unidist.data.table import Annotations, Detections, renumbered
+from unidist.data.targets import Targets
+from unidist.errors import SourceError, some
+from unidist.labelspace.space import LabelSpace
+from unidist.models import WEIGHTS
+from unidist.pipeline.model_folder import read_model
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.evaluation import scored_detections, with_class_hierarchy
+from unidist.pipeline.stages.models import ModelStage, frozen_model
+from unidist.pipeline.stages.predictions import all_detections, read_detections
+from unidist.pipeline.stages.pretrained import pretrained_model
+from unidist.pipeline.workspace import Workspace
+from unidist.scoring.thresholds import Judged, judge
+from unidist.state.stage import checksum, read_manifests
+
+_IMAGES_TO_FIND_GAPS_IN = 2000
+
+BySplit = dict[tuple[str, str], Decided]  # by data set and split
+
+
+@dataclass(frozen=True)
+class Completion:
+    targets: dict[str, Targets]  # each data set's training split
+    space: LabelSpace
+    bands: dict[int, Band]  # of the classes that could be calibrated
+    uncalibrated: list[str]  # the other classes that some data set lacks
+    notes: list[str]  # whole sentences
+
+    def suggestions(self) -> Iterator[Suggestion]:
+        for targets in self.targets.values():
+            yield from proposals_in(targets, self.space)
+
+
+def published_model(workspace: Workspace, data: CheckedData, space: LabelSpace) -> ModelStage:
+    """Return the model in the output's model/, whatever settings trained it. It must group the labels as `space`."""
+    model = read_model(workspace.output, "Proposed boxes need one: run `unidist run` with this config first.")
+    has_all_labels = set(data.labels) <= set(model.space.labels)
+    pairs = (
+        set(zip(model.space.class_ids(data.labels), space.class_ids(data.labels), strict=True))
+        if has_all_labels
+        else set()
+    )
+    if not pairs or any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True)):
+        raise SourceError(model.folder, "this model has other classes than the label space. Run `unidist run` again.")
+    weights = checksum(model.files[WEIGHTS])
+    for name in ("completed", "unified"):  # Its own stage has predictions already.
+        for manifest in read_manifests(workspace.output, name):
+            if manifest.files[WEIGHTS].sha256 == weights and (stage := workspace.stage(name, **manifest.inputs)).done:
+                return ModelStage(stage, model.space)
+    return frozen_model(workspace, model)
+
+
+def decided_splits(config: Config, data: CheckedData, space: LabelSpace) -> BySplit:
+    """Return every split, with the user's decisions on it."""
+    file = config.complete.decisions
+    splits = {(dataset.name, name): split for dataset in data.datasets for name, split in dataset.splits.items()}
+    decisions = defaultdict(list)
+    for decision in read_decisions(file) if file else ():
+        dataset, split = place = decision.suggestion.dataset, decision.suggestion.split
+        if place not in splits:
+            raise SourceError(file, f"the config has no {split} split of a data set '{dataset}'.", decision.record)
+        decisions[place].append(decision)
+    return {place: Decided(split, space, decisions[place], file) for place, split in splits.items()}
+
+
+def complete_data(
+    workspace: Workspace, config: Config, data: CheckedData, space: LabelSpace, model: ModelStage
+) -> Completion:
+    """Propose boxes in every training split. `model` must group the data's labels as `space` does."""
+    decided = {
+        name: of_split for (name, split), of_split in decided_splits(config, data, space).items() if split == "train"
+    }
+    drawn = {name: of_split.targets() for name, of_split in decided.items()}
+    partial = find_partial_labels(workspace, config, data, model)
+    judged = _judged_on_val(workspace, data, space, model, partial)
+    wanted = sorted({class_id for targets in drawn.values() for class_id in open_classes(targets, space)})
+    bands = {class_id: band for class_id in wanted if (band := calibrate(judged[class_id], config.complete.precision))}
+
+    class_of_row = np.full(len(model.space.classes), -1)
+    class_of_row[model.space.class_ids(data.labels)] = space.class_ids(data.labels)
+    completed = dict(drawn)
+    for name, targets in drawn.items():
+        if bands.keys() & open_classes(targets, space):
+            found = renumbered(all_detections(workspace, data, model, decided[name].split), "label", class_of_row)
+            completed[name] = complete(targets, without(found, decided[name].rejected()), bands, space)
+
+    uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in bands]
+    notes = list(partial.values())
+    if uncalibrated:
+        notes.append(
+            f"No boxes are proposed for {len(uncalibrated)} of {len(wanted)} classes, which do not reach a precision of "
+            f"{config.complete.precision:g} on any validation set, or have too few boxes there: {some(uncalibrated, 10)}."
+        )
+    return Completion(completed, space, bands, uncalibrated, notes)
+
+
+def find_partial_labels(
+    workspace: Workspace, config: Config, data: CheckedData, model: ModelStage | None = None
+) -> dict[Label, str]:
+    """Return a sentence on each label that seems to be drawn only in part, by `model` or by `train.model`."""
+    detectors = [
+        *([pretrained_model(workspace, config.train)] if config.train.model else ()),
+        *([model] if model else ()),
+    ]
+    found: dict[Label, str] = {}
+    for name, whole in data.splits("train").items():
+        split = whole.sample(_IMAGES_TO_FIND_GAPS_IN)
+        for detector in detectors:
+            for label, drawn, unlabelled in partly_labelled(split, all_detections(workspace, data, detector, split)):
+                printed = printed_names(split.labels)[label]
+                found.setdefault(
+                    split.labels[label],
+                    f"{name}:{printed} seems to be labelled only in part: {drawn} of {len(split.images)} training images "
+                    f"have a box of it, and a detector is sure of it in {unlabelled} others. If so, add "
+                    f"`partial: [{printed}]` to datasets.{name}, or those are learnt as background.",
+                )
+    return found
+
+
+def warn_of(notes: Sequence[str]) -> None:
+    for note in notes:
+        log.warning("%s", note)
+
+
+def validation_detections(workspace: Workspace, data: CheckedData, model: ModelStage, val: Annotations) -> Detections:
+    """Return the detections that a model is scored on, with the split's labels."""
+    return read_detections(scored_detections(workspace, data, model, val, model.space.class_ids(val.labels)))
+
+
+def _judged_on_val(
+    workspace: Workspace, data: CheckedData, space: LabelSpace, model: ModelStage, partial: Mapping[Label, str]
+) -> dict[int, list[Judged]]:
+    """Return each class's hits and misses. A partly labelled class would count true objects as misses."""
+    judged = defaultdict(list)
+    for val in data.splits("val").values():
+        parts = judge(with_class_hierarchy(val, space), validation_detections(workspace, data, model, val))
+        for position, (label, class_id) in enumerate(zip(val.labels, space.class_ids(val.labels), strict=True)):
+            if position not in val.partial and label not in partial:
+                judged[class_id].append(parts[position])
+    return judged

@@ -1,0 +1,117 @@
+"""What an export holds: as a table, and as its README.md, which is also a data card for the Hugging Face hub."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import yaml
+
+from unidist.data.labels import references
+from unidist.data.targets import ADDED, EVERYWHERE, Targets
+from unidist.labelspace.space import LabelSpace
+from unidist.version import __version__
+
+_HUB_SPLITS = {"train": "train", "val": "validation", "test": "test"}
+_LOADING = {
+    "coco": "COCO: `annotations/instances_SPLIT.json`, with file names below `images/SPLIT`. A category's id is its "
+    "class's plus one. An image's `neg_category_ids` are the classes that people found absent in it.",
+    "yolo": "YOLO: `data.yaml`.",
+    "hub": "Hugging Face: `datasets.load_dataset(FOLDER)`.",
+}
+_ON_PROPOSALS = (
+    "A model has added boxes to the training images, for the classes that their source does not label. They are "
+    "model-labelled, and some are wrong. Each class's threshold was set for a precision of {precision:g} on the "
+    "validation sets that label it. In COCO they have a `score` and `model_labelled`. Where the model was unsure there "
+    "is a crowd, which a trainer should ignore; the other two forms leave those out. No validation or test box is a model's, "
+    "unless a person accepted it."
+)
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    space: LabelSpace
+    splits: Mapping[tuple[str, str], Targets]  # by data set and split
+    has_images: bool
+    precision: float | None = None  # None unless the data were completed
+
+    header = ("data set", "split", "images", "boxes by people", "added", "refined", "regions to ignore")
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [[*place, *map(str, _counts(targets))] for place, targets in self.splits.items()]
+
+    def unjudged(self, dataset: str) -> list[int]:
+        """Return the classes that a trainer will learn as background on a data set's training images."""
+        targets = self.splits.get((dataset, "train"))
+        judged = targets.classes[targets.coverage == EVERYWHERE].tolist() if targets else range(len(self.space.classes))
+        return sorted(set(range(len(self.space.classes))).difference(judged))
+
+    def training_boxes(self, *, by_model: bool) -> list[int]:
+        """Return the number of each class's training boxes that people, or a model, have labelled."""
+        counts = np.zeros(len(self.space.classes), int)
+        for (_, split), targets in self.splits.items():
+            boxes = targets.annotations.boxes
+            is_counted = (split == "train") & ~boxes.crowd & (np.isnan(targets.score) != by_model)
+            counts += np.bincount(targets.classes[boxes.label[is_counted]], minlength=len(counts))
+        return counts.tolist()
+
+
+def data_card(summary: ExportSummary) -> bytes:
+    space, names = summary.space, [unified.name for unified in summary.space.classes]
+    reference = dict(zip(space.labels, references(space.labels), strict=True))
+    sources = [
+        [*row, str(targets.annotations.source)]
+        for row, targets in zip(summary.rows, summary.splits.values(), strict=True)
+    ]
+    drawn, added = (summary.training_boxes(by_model=by_model) for by_model in (False, True))
+    classes = [
+        [index, unified.name, ", ".join(map(reference.__getitem__, unified.members))]
+        + [", ".join(names[parent] for parent in unified.parents), drawn[index], added[index]]
+        for index, unified in enumerate(space.classes)
+    ]
+    gaps = [
+        [name, ", ".join(names[index] for index in summary.unjudged(name))]
+        for name in space.datasets
+        if summary.unjudged(name)
+    ]
+    parts = [
+        _front_matter(summary),
+        f"# {len(names)} classes from {len({dataset for dataset, _ in summary.splits})} data sets",
+        f"unidist {__version__} merged their labels. Each source keeps its licence, and the credit for its labels.",
+        "\n".join(f"- {text}" for form, text in _LOADING.items() if summary.has_images or form == "coco"),
+        "## Sources",
+        _table([*summary.header, "annotations"], sources),
+        *([_ON_PROPOSALS.format(precision=summary.precision)] if summary.precision else []),
+        "## Classes",
+        _table(["id", "class", "labels", "a kind of", "training boxes by people", "by the model"], classes),
+    ]
+    if gaps:
+        parts += ["## Gaps", "Objects of these classes may have no box.", _table(["data set", "classes"], gaps)]
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def _counts(targets: Targets) -> list[int]:
+    boxes, is_added = targets.annotations.boxes, targets.drawn_as == ADDED
+    is_refined = ~is_added & ~np.isnan(targets.score)
+    flags = (~is_added & ~boxes.crowd, is_added & ~boxes.crowd, is_refined, boxes.crowd)
+    return [len(targets.annotations.images), *map(np.count_nonzero, flags)]
+
+
+def _front_matter(summary: ExportSummary) -> str:
+    content: dict[str, object] = {"task_categories": ["object-detection"]}
+    if summary.has_images:
+        present = {split for _, split in summary.splits}
+        files = [
+            {"split": name, "path": f"images/{split}/**"} for split, name in _HUB_SPLITS.items() if split in present
+        ]
+        content["configs"] = [{"config_name": "default", "data_files": files}]
+    return f"---\n{yaml.safe_dump(content, sort_keys=False)}---"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def as_text(cell: object) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(str(cell).split()))
+
+    lines = [header, ["---"] * len(header), *(list(map(as_text, row)) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
