@@ -60,7 +60,7 @@ def baselines(data: Path, folder: Path, family: str) -> None:
     ]
     print_row("a specialist for each set", list(map(ap50, specialists, datasets)))
     table = write_equal_names(whole, folder / f"{family}-names.csv")
-    settings = (f"label_space={table}", f"train.steps={steps}", "train.ignore_unlabelled=false")
+    settings = (f"label_space={table}", f"train.steps={steps}", "train.ignore_unlabelled=false", "train.sampling=even")
     merged = train(config, folder / f"{family}-names", whole, *settings)
     print_row("equal names, gaps as background", [ap50(merged, name) for name in datasets])
 
@@ -101,10 +101,16 @@ def onnx(data: Path, folder: Path, family: str) -> None:
 
 
 def train(config: Path, output: Path, earlier: Path, *overrides: str) -> Path:
-    """Run a config, with the features that an `earlier` run has computed. They cost every model the same."""
-    if (earlier / "stages/features").exists() and not output.exists():
-        shutil.copytree(earlier / "stages/features", output / "stages/features", copy_function=os.link)
+    """Run a config, with what the pretrained model computed in an `earlier` run. That costs every model the same."""
+    with_stages_of(earlier, output, "features", "pretrained", "predict")
     measure(*UNIDIST, "run", config, f"output={output}", *overrides)
+    return output
+
+
+def with_stages_of(earlier: Path, output: Path, *stages: str) -> Path:
+    for stage in () if output.exists() else stages:
+        if (earlier / "stages" / stage).exists():
+            shutil.copytree(earlier / "stages" / stage, output / "stages" / stage, copy_function=os.link)
     return output
 
 

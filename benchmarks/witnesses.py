@@ -1,11 +1,14 @@
 """How right `unidist unify` is with nothing trained, on real families of data sets and on variations of them:
 
 python -m benchmarks.witnesses DATA FOLDER [command] [witnesses] [variations] [fit]
+python -m benchmarks.witnesses DATA FOLDER detector    # after `benchmarks.detectors DATA FOLDER run` on each family
 
 DATA holds the families, each with its answers.json. FOLDER keeps their embeddings. `fit` prints the weights that
 the witnesses have, and fits them on variations of `everyday` alone, with other seeds than `variations` reports on.
 """
 
+import os
+import shutil
 import sys
 import tempfile
 import time
@@ -117,6 +120,24 @@ def row(counts: Counter) -> str:
     )
 
 
+def judge_output(family: Family, output: Path) -> Counter:
+    known, rows = references(family.labels), read_csv(locate(output) / "review.csv", ["first", "second"])
+    reviewed = [(known.index(cells["first"]), known.index(cells["second"])) for _, cells in rows]
+    return judge(family, read_label_space(locate(output) / "label_space.json"), reviewed)
+
+
+def detector(data: Path, folder: Path) -> None:
+    """Judge a finished run's label space, and the one that its detector gives alone, by the paper's method."""
+    print(f"| family | witnesses | {HEADER} |")
+    for name in FAMILIES:
+        family, config = load_family(data, name, folder), write_config(data, name, folder)
+        with tempfile.TemporaryDirectory(dir=folder) as output:
+            shutil.copytree(folder / name / "stages", Path(output) / "stages", copy_function=os.link)
+            measure(sys.executable, "-m", "unidist", "unify", config, f"output={output}", "unify.cost=map")
+            print(f"| {name} | the detector alone | {row(judge_output(family, Path(output)))} |")
+        print(f"| {name} | all three | {row(judge_output(family, folder / name))} |", flush=True)
+
+
 def command(data: Path, folder: Path) -> None:
     """Time the whole command from nothing, and again with a rule. Judge the files that it writes."""
     print(f"| family | {HEADER} | time | a changed rule |")
@@ -125,10 +146,7 @@ def command(data: Path, folder: Path) -> None:
             unify = (sys.executable, "-m", "unidist", "unify", write_config(data, name, folder), f"output={output}")
             whole = measure(*unify)
             family = load_family(data, name, folder)
-            known = references(family.labels)
-            rows = read_csv(locate(output) / "review.csv", ["first", "second"])
-            reviewed = [(known.index(cells["first"]), known.index(cells["second"])) for _, cells in rows]
-            counts = judge(family, read_label_space(locate(output) / "label_space.json"), reviewed)
+            known, counts = references(family.labels), judge_output(family, Path(output))
             again = measure(*unify, f"unify.forbid={[[known[label] for label in min(family.true_pairs)]]}")
         print(f"| {name} | {row(counts)} | {whole} | {again.seconds:.1f} s |", flush=True)
 
@@ -209,4 +227,4 @@ if __name__ == "__main__":
     where, kept, *names = sys.argv[1:]
     for part in names or PARTS:
         print(f"== {part}")
-        PARTS[part](Path(where).absolute(), Path(kept).absolute())
+        (PARTS | {"detector": detector})[part](Path(where).absolute(), Path(kept).absolute())

@@ -65,7 +65,8 @@ class Config(JobConfig):
             if name == PRETRAINED and self.train.keep_classes:
                 raise ValueError(f"datasets: train.keep_classes needs the name '{name}'. Give this data set another")
             if not re.fullmatch(r"\w[\w. +-]*", name):
-                raise ValueError(f"datasets: name '{name}' with letters, digits, spaces and . _ + - only")
+                cause = "start it with a letter or digit, and go on with those, spaces and . _ + - only"
+                raise ValueError(f"datasets: name '{name}' otherwise: {cause}")
         return self
 
     @model_validator(mode="after")
@@ -109,7 +110,10 @@ class Config(JobConfig):
     def read_by_workers(self) -> list[Location]:
         """The inputs that every node must see. Annotations stand for the images that their layout implies."""
         splits = [split for data in (*self.datasets.values(), *self.unseen.values()) for split in data.splits.values()]
-        inputs = [*(split.images or split.annotations for split in splits), self.train.weights_file]
+        inputs = [
+            *(part.images or part.annotations for split in splits for part in split.sources),
+            self.train.weights_file,
+        ]
         return [location for location in inputs if location]
 
     @property
@@ -250,6 +254,8 @@ def _keys_at(path: Sequence[str], model: type[BaseModel]) -> list[str]:
     if not path:
         return [field.alias or name for name, field in model.model_fields.items()]
     annotation = model.model_fields[path[0]].annotation
+    if path[0] == "parts":
+        return _keys_at(path[2:], model)
     options = (annotation, *get_args(annotation))
     inner = next(kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel))
     return _keys_at(path[2 if get_origin(annotation) is dict else 1 :], inner)

@@ -38,6 +38,10 @@ class MissingFileError(SourceError):
         super().__init__(source, cause, record)
 
 
+class OutputError(InputError):
+    """The output cannot be written. It is no fault of the data that are being read."""
+
+
 class ModelUnavailableError(UnidistError):
     """A pretrained model can be neither found nor downloaded, or the packages that run it are missing."""
 

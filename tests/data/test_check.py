@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 from tests.support import ROOT, coco, run_unidist, write
 from unidist.storage import locate
@@ -42,9 +43,8 @@ def test_the_cell_data_reads_as_it_is(cli, real_data):
     report = json.loads(outcome.out)
     images = {name: [split["images"] for split in splits.values()] for name, splits in report["datasets"].items()}
     assert (outcome.code, images) == (0, {"bccd": [205, 87, 72], "pbc": [350, 100, 50], "raabin": [350, 100, 50]})
-    assert [problem["kind"] for problem in report["problems"]] == ["empty-box"] * 2 + ["names-disagree"] * 6 + [
-        "dummy-class"
-    ]
+    kinds = Counter(problem["kind"] for problem in report["problems"])
+    assert kinds == {"empty-box": 2, "names-disagree": 6, "dummy-class": 1, "repeated-box": 38}
     assert report["unseen"]["bcdd"]["val"]["images"] == 20
 
 

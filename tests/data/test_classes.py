@@ -19,7 +19,8 @@ NAMES = ["car", "van", "mouse", "mouse", "bus"]
 @pytest.fixture
 def traffic(tmp_path):
     """Class k has k boxes."""
-    write(tmp_path / "a.json", coco(NAMES, [(1, label, BOX) for label in range(1, 6) for _ in range(label)]))
+    boxes = [(1, label, (10 * number, 10 * label, 20, 20)) for label in range(1, 6) for number in range(label)]
+    write(tmp_path / "a.json", coco(NAMES, boxes))
     return lambda **settings: read_dataset(tmp_path, train={"annotations": "a.json"}, **settings)
 
 

@@ -53,7 +53,7 @@ def test_a_set_without_splits_gets_a_holdout_and_its_images_are_found(cli, tmp_p
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "there is no such folder"), ("{}", "found no COCO"), ('{"images": [', "not valid JSON")],
+    [(None, "there is no such folder"), ("{}", "found no COCO,"), ('{"images": [', "not valid JSON")],
 )
 def test_a_folder_without_annotations_is_refused(cli, tmp_path, content, message):
     if content:

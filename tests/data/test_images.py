@@ -1,9 +1,12 @@
 import json
+import re
 import struct
 import subprocess
 import sys
 import zlib
 from hashlib import sha256
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -158,15 +161,25 @@ def test_copies_of_what_is_scored_can_be_dropped_from_training(cli, leaky):
     assert datasets["a"] == {"train": {"images": 3, "boxes": {"cat": 0}}, "val": {"images": 3, "boxes": {"cat": 1}}}
 
 
-def test_resized_copies_of_real_photos_and_smears_are_found(real_data):
-    from unidist.data.images.inspection import _inspect
-    from unidist.data.images.likeness import CopyFinder
+def found_copies(folder, train, val):
+    for split, images in (("train", train), ("val", val)):
+        write(folder / split / "boxes.json", coco(["cat"], [], images=len(images), size=0))
+        for number, image in enumerate(images, start=1):
+            image.save(folder / split / f"{number}.png", "JPEG", quality=85)
+    _, problems = read_dataset(folder, train={"annotations": "train"}, val={"annotations": "val"})
+    return [(Path(problem.file).stem, re.findall(r"as (\d+)", problem.message)[0]) for problem in problems]
 
-    files = [
-        file
-        for folder in ("formats/voc100/images", "cells/bccd/JPEGImages")
-        for file in sorted((real_data / folder).iterdir())[:60]
-    ]
-    originals = CopyFinder(np.array([_inspect(file.read_bytes())[3] for file in files]))
-    copies = CopyFinder(np.array([_inspect(jpeg(load_image(locate(file)), 224))[3] for file in files]))
-    assert originals.copies_of(copies).tolist() == list(range(len(files)))
+
+def test_roughly_resized_mirrored_and_turned_copies_of_real_photos_and_smears_are_found(real_data, tmp_path):
+    folders = ("formats/voc100/images", "cells/bccd/JPEGImages")
+    originals = [load_image(locate(file)) for folder in folders for file in sorted((real_data / folder).iterdir())[:10]]
+    changes = zip(originals, cycle(Image.Transpose), cycle([Image.Resampling.NEAREST, Image.Resampling.BILINEAR]))
+    copies = [image.resize((224, 224), resampling).transpose(turn) for image, turn, resampling in changes]
+    assert found_copies(tmp_path, originals, copies) == [(str(number), str(number)) for number in range(1, 21)]
+
+
+def test_frames_that_differ_in_a_small_thing_are_no_copies(tmp_path):
+    frames = [drawing(0).resize((1280, 720)) for _ in range(6)]
+    for number, frame in enumerate(frames):
+        frame.paste((0, 0, 0), (100 * number, 300, 100 * number + 10, 310))
+    assert found_copies(tmp_path, frames[:3], frames[2:]) == [("1", "3")]

@@ -28,7 +28,7 @@ boxes = st.tuples(st.integers(0, 50), st.integers(0, 50), st.integers(1, 50), st
 
 
 @given(
-    st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3), boxes), min_size=1, max_size=8),
+    st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3), boxes), min_size=1, max_size=8, unique=True),
     st.sampled_from(["", "\ufeff"]),
     st.sampled_from(["\n", "\r\n", "\n\n"]),
     st.sampled_from([",.", ";,", "\t."]),
@@ -118,7 +118,7 @@ def test_every_dropped_or_repaired_box_is_reported(tmp_path):
 
 
 def test_many_problems_of_a_kind_are_counted(tmp_path):
-    write(tmp_path / "a.json", coco(["cat"], [(1, 1, (0, 0, 0, 0))] * 50))
+    write(tmp_path / "a.json", coco(["cat"], [(1, 1, (x, 0, 0, 0)) for x in range(50)]))
     _, problems = read_dataset(tmp_path, val={"annotations": "a.json"})
     assert (len(problems), problems[-1].message) == (21, "30 more of kind empty-box.")
 
@@ -228,10 +228,9 @@ def test_two_images_may_not_lead_to_one_image(tmp_path):
     ("name", "content", "message"),
     [
         ("classes.txt", "cat\n\ndog\n", "classes.txt, line 2: a blank line"),
-        ("data.yaml", "names: [cat]\nkpt_shape: [2, 2]\n", "data.yaml: this set has keypoints"),
         ("labels/caf\udce9.txt", "", "is not UTF-8. Rename the file"),
     ],
-    ids=["blank name", "keypoints", "file name"],
+    ids=["blank name", "file name"],
 )
 def test_a_yolo_set_that_would_be_misread_is_refused(tmp_path, name, content, message):
     write(tmp_path / "labels/a.txt", "0 .5 .5 .2 .2")

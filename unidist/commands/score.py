@@ -10,7 +10,7 @@ from unidist.storage import locate
 @command("unidist score instances_val2017.json results.json --masks")
 def score(
     truth: Annotated[str, typer.Argument(help="Annotations, in any format that a config takes.")],
-    results: Annotated[str, typer.Argument(help="A COCO result file, or Open Images' CSV.")],
+    results: Annotated[str, typer.Argument(help="A COCO result file, Open Images' CSV, or a folder of YOLO files.")],
     protocol: Annotated[
         Literal["coco", "openimages", "lvis"] | None, typer.Option(help="Whose rules. The default follows the format.")
     ] = None,
@@ -21,16 +21,28 @@ def score(
     names: Annotated[
         list[str] | None, typer.Option("--name", help="Each class of YOLO or VOC truth, in order.")
     ] = None,
+    ids: Annotated[
+        Literal["own", "from-0", "from-1"] | None,
+        typer.Option(help="Whether category ids are the truth's own, or positions. The default is what fits."),
+    ] = None,
+    boxes: Annotated[
+        Literal["xywh", "xyxy", "yxyx", "cxcywh"] | None,
+        typer.Option(help="The form of the results' boxes. The default is what fits."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score any detector's results by a benchmark's official rules."""
+    from unidist.data.settings import ResultConvention
     from unidist.pipeline.tools.score import score_file
     from unidist.report.terminal import print_table
     from unidist.report.words import figure
 
     given = {"images": images, "image_labels": image_labels, "hierarchy": hierarchy}
     other_files = {name: locate(address) if address else None for name, address in given.items()}
-    scores = score_file(locate(truth), locate(results), protocol, masks=masks, names=names, **other_files)
+    convention = ResultConvention(ids=ids, boxes=boxes)
+    scores = score_file(
+        locate(truth), locate(results), protocol, masks=masks, names=names, convention=convention, **other_files
+    )
     if as_json:
         print(json.dumps(scores, indent=2))
         return

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unidist.data.table import Floats
+from unidist.data.table import Floats, Indices
 from unidist.scoring.thresholds import Judged
 
 _DOUBTFUL_PRECISION = 0.5
@@ -45,5 +45,5 @@ def confidence(judged: Judged, scores: Floats) -> Floats:
     return np.maximum(2 * rank - 1, 0) * judged.is_hit[judged.scores >= np.median(of_hits)].mean()
 
 
-def _from_the_top(counts: Floats) -> Floats:
+def _from_the_top(counts: Floats | Indices) -> Floats:
     return np.cumsum(counts[::-1])[::-1]

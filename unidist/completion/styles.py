@@ -36,6 +36,6 @@ def style_notes(by_part: Mapping[str, CropEmbeddings], labels: Sequence[Label], 
             if of_parts.max() > of_parts[0] + _CLEAR_GAIN:
                 yield (
                     f"{names[wider]} and {names[narrower]} seem to be drawn differently: the boxes of the second look "
-                    f"like the {list(PARTS)[of_parts.argmax()]} of the first's (similarity {of_parts.max():.2f}, against "
-                    f"{of_parts[0]:.2f} for the whole boxes)."
+                    f"like the {list(PARTS)[of_parts.argmax()]} of the first's (similarity {of_parts.max():.2f}, "
+                    f"against {of_parts[0]:.2f} for the whole boxes)."
                 )

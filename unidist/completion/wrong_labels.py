@@ -14,6 +14,7 @@ from unidist.data.table import Annotations, Detections, Floats, Indices, count_e
 Features = NDArray[np.float32]
 
 _FOLDS = 5
+_FEATURE_SCALE = 3  # On unit vectors, the usual penalty leaves a classifier too unsure.
 _MOST_EXAMPLES = 400  # of a label, in one fit; so the cost grows no faster than the boxes
 _FEWEST_EXAMPLES = 3
 _SHARE_THAT_IS_WRONG = 0.03  # expected of any data set
@@ -35,7 +36,7 @@ def held_out_probabilities(features: Features, label: Indices, image: Indices, l
     """
     from sklearn.linear_model import LogisticRegression
 
-    random = np.random.default_rng(0)
+    random, features = np.random.default_rng(0), _FEATURE_SCALE * features
     fold = random.permutation(image.max(initial=0) + 1)[image] % _FOLDS
     logits = np.full((len(label), labels), -np.inf)
     for held_out in range(_FOLDS):
@@ -44,7 +45,7 @@ def held_out_probabilities(features: Features, label: Indices, image: Indices, l
         is_known = np.bincount(label[rows], minlength=labels) >= _FEWEST_EXAMPLES
         rows = rows[is_known[label[rows]]]
         if is_known.sum() > 1 and len(judged):
-            classifier = LogisticRegression(C=10, max_iter=300).fit(features[rows], label[rows])
+            classifier = LogisticRegression(max_iter=300).fit(features[rows], label[rows])
             logits[np.ix_(judged, classifier.classes_)] = classifier.predict_log_proba(features[judged])
     (unjudged,) = np.nonzero(np.isinf(logits[np.arange(len(label)), label]))
     logits[unjudged] = np.where(np.arange(labels) == label[unjudged, None], 0, -np.inf)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unidist.data.checks.problems import Problems
 from unidist.data.hierarchy import descendants_of, read_ancestors, with_relatives
-from unidist.data.labels import Label, find_label, printed_names
+from unidist.data.labels import Label, find_label, plain_name, printed_names
 from unidist.data.settings import DataConfig
 from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Indices, Verified, renumbered
 from unidist.errors import SourceError
@@ -89,12 +89,16 @@ def _find_or_append(labels: Sequence[Label], listed: list[Label], defined: int) 
     """
     by_id = {label.id: position for position, label in enumerate(listed[:defined])}
     by_name: dict[str, list[int]] = {}
+    by_spelling: dict[str, list[int]] = {}
     for position, label in enumerate(listed):
         by_name.setdefault(label.name, []).append(position)
+        by_spelling.setdefault(plain_name(label.name), []).append(position)
     places = []
     for label in labels:
         same_id = by_id.get(label.id)
-        namesakes = by_name.get(label.name, [])
+        namesakes = by_name.get(label.name) or (
+            by_spelling.get(plain_name(label.name), []) if len(label.name) > 1 else []
+        )
         if same_id is not None and listed[same_id].name == label.name:
             places.append(same_id)
         elif len(namesakes) == 1:

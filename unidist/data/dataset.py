@@ -15,11 +15,13 @@ from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, Problems
 from unidist.data.classes import Classes, settle_classes
 from unidist.data.formats import read_annotations
 from unidist.data.formats.common import Reading, SplitSource
+from unidist.data.formats.joining import join_parts
 from unidist.data.images.inspection import Inspect, inspect_here
+from unidist.data.images.likeness import Compare, compare_here
 from unidist.data.labels import Label
-from unidist.data.settings import DataConfig, Duplicates
+from unidist.data.settings import DataConfig, Duplicates, SplitConfig
 from unidist.data.table import Annotations
-from unidist.errors import InputError
+from unidist.errors import InputError, OutputError
 from unidist.storage import Location
 
 
@@ -40,8 +42,9 @@ class ReadOptions:
     # Only `all` looks for duplicates.
     images: Literal["all", "needed", "none"] = "all"
     inspect: Inspect = inspect_here
+    compare: Compare = compare_here
     duplicates: Duplicates = "warn"
-    keep_empty: bool = False  # boxes without area, which the benchmarks' own tools count as objects
+    keep_empty: bool = False  # boxes without area and repeated ones, which the benchmarks' own tools count as objects
     most_per_kind: int = SHOWN_PER_KIND
     by_content: bool = False  # tell images apart by their checksums, and not only by name and size
 
@@ -49,12 +52,14 @@ class ReadOptions:
 def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tuple[list[Dataset], list[Problem]]:
     """Read all that can be read. If a problem is an error, the data sets are incomplete."""
     problems = {
-        name: {key: Problems(split.annotations or _training_file(config)) for key, split in config.splits.items()}
+        name: {key: Problems(_first_file(split, config)) for key, split in config.splits.items()}
         for name, config in configs.items()
     }
     datasets = [_read_dataset(name, config, options, problems[name]) for name, config in configs.items()]
     splits = {SplitKey(dataset.name, key): split for dataset in datasets for key, split in dataset.splits.items()}
-    splits = settle_duplicates(splits, options.duplicates if options.images == "all" else None, problems)
+    splits = settle_duplicates(
+        splits, options.duplicates if options.images == "all" else None, options.compare, problems
+    )
     datasets = [
         replace(dataset, splits={key: splits[SplitKey(dataset.name, key)] for key in dataset.splits})
         for dataset in datasets
@@ -66,27 +71,32 @@ def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tu
     return datasets, list(dict.fromkeys(found))  # Splits that share a file share its problems.
 
 
-def _training_file(config: DataConfig) -> Location:
-    assert config.train is not None
-    assert config.train.annotations is not None
-    return config.train.annotations
+def _first_file(split: SplitConfig, config: DataConfig) -> Location:
+    """Return the source that stands for a split in messages. A holdout's is that of `train`."""
+    file = (split.sources or config.splits["train"].sources)[0].annotations
+    assert file is not None
+    return file
 
 
 def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems: Mapping[str, Problems]) -> Dataset:
     splits = {}
     hierarchy = config.hierarchy
     for split, settings in config.splits.items():
-        if settings.annotations is None:
-            continue
-        request = SplitSource(name, settings.annotations, settings, config)
+        parts = []
         try:
-            reading = read_annotations(request, problems[split])
-            protocol = config.protocol or reading.annotations.protocol
-            annotations = replace(reading.annotations, title=f"{name} {split}", protocol=protocol)
-            splits[split] = _checked(replace(reading, annotations=annotations), request, options, problems[split])
-            hierarchy = hierarchy or reading.hierarchy
+            for part in settings.sources:
+                request = SplitSource(name, _first_file(part, config), part, config)
+                reading = read_annotations(request, problems[split])
+                protocol = config.protocol or reading.annotations.protocol
+                annotations = replace(reading.annotations, title=f"{name} {split}", protocol=protocol)
+                parts.append(_checked(replace(reading, annotations=annotations), request, options, problems[split]))
+                hierarchy = hierarchy or reading.hierarchy
+            if parts:
+                splits[split] = join_parts(list(map(with_listed_files, parts))) if settings.parts else parts[0]
+        except OutputError:
+            raise
         except InputError as error:
-            problems[split].unreadable(settings.annotations, error)
+            problems[split].unreadable(request.source, error)
     if not splits:
         return Dataset(name, Classes(), {})
     try:

@@ -1,6 +1,7 @@
 """A label is a data set and an id. Its name is only for people."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,16 @@ def id_order(label_id: int | str) -> tuple[bool, int | str]:
     return isinstance(label_id, str), label_id
 
 
+def visible_name(name: str) -> str:
+    """Return a name with plain spaces, and without the invisible characters that come with pasted text."""
+    return re.sub("[\u00a0\u2000-\u200a\u202f]", " ", re.sub("[\u00ad\u200b\u2060\ufeff]", "", name)).strip()
+
+
+def plain_name(name: str) -> str:
+    """Return what all spellings of a name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", visible_name(name)).casefold().split())
+
+
 def printed_names(labels: Sequence[Label]) -> list[str]:
     """Return each label's name, as `name#id` where its data set uses the name twice."""
     uses = Counter((label.dataset, label.name) for label in labels)
@@ -48,6 +59,7 @@ def find_label(reference: str, labels: Sequence[Label], source: str) -> int:
         [index for index, label in candidates.items() if label.name == wanted]
         or [index for index, label in candidates.items() if f"{label.name}#{label.id}" == wanted]
         or [index for index, label in candidates.items() if label.id == wanted]
+        or [index for index, label in candidates.items() if label.name == visible_name(wanted)]
     )
     if len(found) == 1:
         return found[0]

@@ -1,35 +1,66 @@
 """How a config describes a data set."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from unidist.data.table import Protocol
 from unidist.parsing.settings import LocationSetting, Names, Settings
 
-Format = Literal["coco", "voc", "yolo", "openimages", "cvat"]
+Format = Literal["coco", "voc", "yolo", "openimages", "cvat", "labelme", "labelstudio", "kitti"]
+ResultIds = Literal["own", "from-0", "from-1"]
+ResultBoxes = Literal["xywh", "xyxy", "yxyx", "cxcywh"]
 Duplicates = Literal["warn", "drop"]
 
 
 class SplitConfig(Settings):
     annotations: LocationSetting | None = None
-    """A COCO, LVIS, Open Images or CVAT file, a folder of VOC or YOLO files, or a VOC or YOLO split list."""
+    """A COCO, LVIS, Open Images, CVAT or Label Studio file; a folder of VOC, YOLO, LabelMe or KITTI files; or a VOC or
+    YOLO split list. A list of several makes them `parts`."""
     images: LocationSetting | None = None
     """The folder of images, where the layout does not imply it."""
     format: Format | None = None
     """Overrides the detected format."""
     image_labels: LocationSetting | None = None
     """Open Images' file of verified image-level labels, where it is not found by itself."""
+    subset: str | None = None
+    """The one subset to take from the file of a CVAT project."""
+    parts: Annotated[tuple["SplitConfig", ...], Field(min_length=1)] | None = None
+    """In place of all these: several sources, each with these keys. A split that is a list means the same."""
     holdout: float | None = Field(default=None, gt=0, lt=1)
     """In place of all these: the share of the training images to take for this split."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _lists_are_parts(cls, values: Any) -> Any:
+        if isinstance(values, list):
+            return {"parts": [part if isinstance(part, dict) else {"annotations": part} for part in values]}
+        if isinstance(values, dict) and isinstance(values.get("annotations"), list):
+            return {"parts": [values | {"annotations": source} for source in values["annotations"]]}
+        return values
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.holdout is None and self.annotations is None:
+        if self.holdout is None and not self.sources:
             raise ValueError("needs `annotations`, or a `holdout`")
         if self.holdout is not None and self.model_fields_set != {"holdout"}:
             raise ValueError("a `holdout` comes from `train`, and takes no other setting")
+        if self.parts and (self.model_fields_set != {"parts"} or not all(part.annotations for part in self.parts)):
+            raise ValueError("`parts` takes no other setting, and each of them needs `annotations`")
         return self
+
+    @property
+    def sources(self) -> tuple["SplitConfig", ...]:
+        """The parts, or this split alone; nothing for a holdout."""
+        return self.parts or ((self,) if self.annotations else ())
+
+
+class ResultConvention(Settings):
+    ids: ResultIds | None = None
+    """What `category_id` holds: the annotations' own ids, or positions in their list of classes. By default it is told
+    from the detector's results on its own data set."""
+    boxes: ResultBoxes | None = None
+    """What `bbox` holds, in pixels or in fractions. By default it is told likewise."""
 
 
 class DataConfig(Settings):
@@ -42,7 +73,7 @@ class DataConfig(Settings):
     test: SplitConfig | None = None
     """Only ever scored."""
     names: tuple[str, ...] | None = None
-    """The classes of a YOLO data set in id order, or all those of a VOC data set."""
+    """The classes of a YOLO data set in id order, or all those of a VOC, LabelMe or KITTI data set."""
     keep: Annotated[Names, Field(min_length=1)] | None = None
     """The only classes to use."""
     drop: Names = ()
@@ -87,7 +118,9 @@ class DatasetConfig(DataConfig):
     class_aware: bool = False
     """Draw images with rare classes more often in training."""
     predictions: dict[str, LocationSetting] | None = None
-    """For each data set, its detector's result file on this set's validation images."""
+    """For each data set, its detector's result file, or folder of YOLO text files, on this set's validation images."""
+    results: ResultConvention = ResultConvention()
+    """How to read the result files of this data set's detector."""
 
     @model_validator(mode="after")
     def _predictions_have_truth(self) -> Self:

@@ -114,6 +114,7 @@ class Annotations:
     masks_in_pixels: bool = True  # False for polygons in fractions
     protocol: Protocol = "coco"  # the benchmark by whose rules it is scored
     ancestors: tuple[tuple[int, ...], ...] = ()  # of each label, if there is a hierarchy
+    may_repeat: bool = True  # False if it is known that no box is there twice
     partial: tuple[int, ...] = ()  # the labels that are drawn in only some of the images that show them
 
     def image_file(self, image: int) -> tuple[Location, tuple[int, int]]:
@@ -181,6 +182,21 @@ def renumbered(table: Table, column: Literal["image", "label"], target: Indices)
     values = target.astype(np.int32)[getattr(table, column)]
     table = replace(table, **{column: values})
     return table if (values >= 0).all() else table.take(np.flatnonzero(values >= 0))
+
+
+def repeated_rows(boxes: Boxes) -> Indices:
+    """Return the boxes that equal an earlier one in their image, label, place and mask."""
+    factors = np.random.default_rng(0).integers(2**63, size=5, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+    hashes = (boxes.image.astype(np.uint64) << np.uint64(24) ^ boxes.label.astype(np.uint64)) * factors[4]
+    for column, factor in zip(boxes.xywh.view(np.uint64).T, factors, strict=False):
+        hashes = (hashes ^ hashes >> np.uint64(29) ^ column ^ column >> np.uint64(32)) * factor
+    ranked = np.sort(hashes)
+    rows = np.flatnonzero(np.isin(hashes, ranked[1:][ranked[1:] == ranked[:-1]]))
+    alike = boxes.take(rows)
+    mask = alike.mask.cast(pa.large_binary()).fill_null(b"").dictionary_encode().indices.to_numpy()
+    return rows[
+        count_earlier(np.column_stack([alike.image, alike.label, alike.crowd, mask, np.nan_to_num(alike.xywh)])) > 0
+    ]
 
 
 def digest_of(*columns: NDArray[Any] | pa.Array) -> str:

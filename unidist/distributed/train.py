@@ -79,7 +79,7 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
     messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     # By reference, or the controller would import the model only to pass it on.
     arguments = {"work": ray.put((loop, job)), "messages": messages}
-    failures, furthest = 0, 0
+    failures, furthest, last = 0, 0, ""
     try:
         while True:
             request = get_ready()
@@ -89,6 +89,12 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
                 for failure in getattr(error, "worker_failures", {}).values():
                     if isinstance(failure, UnidistError):
                         raise failure from None
+                    if _will_recur(failure, last):
+                        cause = f"{type(failure).__name__}: {failure}"
+                        raise TrainingError(
+                            f"Training failed, and would fail again. The last checkpoint stands. {cause}"
+                        ) from error
+                    last = str(failure)
                 failures = 1 if tracker.activity.done > furthest else failures + 1
                 furthest = max(furthest, tracker.activity.done)
                 if failures > RESTARTS:
@@ -96,6 +102,13 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
                 log.warning("A training worker failed; starting again from the last checkpoint.\n%s", error)
     finally:
         messages.shutdown(force=True)
+
+
+def _will_recur(failure: Exception, last: str) -> bool:
+    """Training is repeatable, so only the loss of a worker, node or network may pass. No two of those read alike."""
+    if type(failure) is RuntimeError:
+        return str(failure) == last
+    return isinstance(failure, ArithmeticError | AssertionError | AttributeError | LookupError | TypeError | ValueError)
 
 
 def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, tracker: Tracker) -> None:

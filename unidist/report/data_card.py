@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import yaml
@@ -23,8 +24,8 @@ _ON_PROPOSALS = (
     "A model has added boxes to the training images, for the classes that their source does not label. They are "
     "model-labelled, and some are wrong. Each class's threshold was set for a precision of {precision:g} on the "
     "validation sets that label it. In COCO they have a `score` and `model_labelled`. Where the model was unsure there "
-    "is a crowd, which a trainer should ignore; the other two forms leave those out. No validation or test box is a model's, "
-    "unless a person accepted it."
+    "is a crowd, which a trainer should ignore; the other two forms leave those out. No validation or test box "
+    "is a model's, unless a person accepted it."
 )
 
 
@@ -64,17 +65,23 @@ def data_card(summary: ExportSummary) -> bytes:
         [*row, str(targets.annotations.source)]
         for row, targets in zip(summary.rows, summary.splits.values(), strict=True)
     ]
+
+    def listed(names: Any, keys: Iterable[object]) -> str:
+        return ", ".join(names[key] for key in keys)
+
     drawn, added = (summary.training_boxes(by_model=by_model) for by_model in (False, True))
     classes = [
-        [index, unified.name, ", ".join(map(reference.__getitem__, unified.members))]
-        + [", ".join(names[parent] for parent in unified.parents), drawn[index], added[index]]
+        [
+            index,
+            unified.name,
+            listed(reference, unified.members),
+            listed(names, unified.parents),
+            drawn[index],
+            added[index],
+        ]
         for index, unified in enumerate(space.classes)
     ]
-    gaps = [
-        [name, ", ".join(names[index] for index in summary.unjudged(name))]
-        for name in space.datasets
-        if summary.unjudged(name)
-    ]
+    gaps = [[name, listed(names, summary.unjudged(name))] for name in space.datasets if summary.unjudged(name)]
     parts = [
         _front_matter(summary),
         f"# {len(names)} classes from {len({dataset for dataset, _ in summary.splits})} data sets",
@@ -95,7 +102,7 @@ def _counts(targets: Targets) -> list[int]:
     boxes, is_added = targets.annotations.boxes, targets.drawn_as == ADDED
     is_refined = ~is_added & ~np.isnan(targets.score)
     flags = (~is_added & ~boxes.crowd, is_added & ~boxes.crowd, is_refined, boxes.crowd)
-    return [len(targets.annotations.images), *map(np.count_nonzero, flags)]
+    return [len(targets.annotations.images), *(int(flag.sum()) for flag in flags)]
 
 
 def _front_matter(summary: ExportSummary) -> str:

@@ -28,6 +28,7 @@ from unidist.training.sampling import Draw, Sampler, image_weights
 _SMALLEST_SCALE = 0.8  # 640 of 800
 _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
+_MOST_OBJECTS = 500  # of an image, in one step. The others are ignored.
 _PADDED_TO = 32  # pixels
 
 
@@ -209,6 +210,8 @@ class ExampleLoader:
         corners[:, 0::2].clamp_(0, width)
         corners[:, 1::2].clamp_(0, height)
         is_crowd = torch.tensor(annotations.boxes.crowd[rows])
+        if len(is_crowd) > _MOST_OBJECTS:  # Matching takes memory for every object times every anchor.
+            is_crowd[random.permutation(len(is_crowd))[_MOST_OBJECTS:]] = True
         is_object = (corners[:, 2:] > corners[:, :2]).all(dim=1) & ~is_crowd
         weights = torch.from_numpy(targets.weights(rows))[is_object]
         ignored = IgnoredRegions(corners[is_crowd], self._may_be[draw.dataset][classes[is_crowd]])

@@ -12,7 +12,7 @@ import pyarrow as pa
 from unidist.console import log
 from unidist.data.checks.problems import Problems
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Boxes, Images, Protocol, Verified
+from unidist.data.table import Annotations, Boxes, Images, Protocol, Verified, repeated_rows
 from unidist.errors import UnidistError
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
@@ -32,6 +32,7 @@ class _Header(msgspec.Struct):
     protocol: Protocol
     in_pixels: bool
     masks_in_pixels: bool
+    may_repeat: bool
     arrays: dict[str, tuple[str, tuple[int, ...]]]  # the type and shape of each NumPy column
 
 
@@ -41,14 +42,15 @@ def cached(
     context: object,
     parse: Callable[[Problems], Annotations],
     problems: Problems,
+    part: str | None = None,
 ) -> Annotations:
     """Return `parse(problems)`, which may depend only on the files with these `stamps`, and on `context`.
 
-    The cache keeps one entry for each source, and replaces it when the source changes.
+    The cache keeps one entry for each source or `part` of one, and replaces it when the source changes.
     """
     if len(stamps) < _WORTH_FILES and sum(stamp.size for stamp in stamps) < _WORTH_BYTES:
         return parse(problems)
-    file = cache_folder() / "annotations" / f"{fingerprint(str(source))}.arrow"
+    file = cache_folder() / "annotations" / f"{fingerprint([str(source), part] if part else str(source))}.arrow"
     key = fingerprint([VERSION, __version__, stamps, context])
     try:
         return _load(file, key, source, problems)
@@ -56,6 +58,7 @@ def cached(
         log.info("Reading %s.", source)
     found = Problems(source)
     annotations = parse(found)
+    annotations = replace(annotations, may_repeat=len(repeated_rows(annotations.boxes)) > 0)
     problems.add_json(found.to_json())
     try:
         _store(annotations, file, key, found)
@@ -81,7 +84,13 @@ def _store(annotations: Annotations, file: LocalLocation, key: str, problems: Pr
                 column = pa.array(np.ascontiguousarray(column).ravel().view(np.uint8))
             cells[f"{table}.{name}"] = pa.LargeListArray.from_arrays([0, len(column)], column)
     header = _Header(
-        key, annotations.labels, annotations.protocol, annotations.in_pixels, annotations.masks_in_pixels, arrays
+        key,
+        annotations.labels,
+        annotations.protocol,
+        annotations.in_pixels,
+        annotations.masks_in_pixels,
+        annotations.may_repeat,
+        arrays,
     )
     batch = pa.record_batch(cells, metadata={"header": msgspec.json.encode(header), "problems": problems.to_json()})
     with file.replacing() as sink, pa.ipc.new_file(sink, batch.schema) as writer:
@@ -107,4 +116,6 @@ def _load(file: LocalLocation, key: str, source: Location, problems: Problems) -
     }
     problems.add_json(batch.schema.metadata[b"problems"])
     annotations = Annotations(source, header.labels, **tables, protocol=header.protocol)
-    return replace(annotations, in_pixels=header.in_pixels, masks_in_pixels=header.masks_in_pixels)
+    return replace(
+        annotations, in_pixels=header.in_pixels, masks_in_pixels=header.masks_in_pixels, may_repeat=header.may_repeat
+    )

@@ -17,12 +17,12 @@ from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
 from unidist.data.formats.common import Reading, SplitSource, images_near
 from unidist.data.formats.ids import Id, id_column, id_list, joined, positions_of
+from unidist.data.formats.layout import AnnotationFormat, starts_like
 from unidist.data.labels import Label, id_order, written_id
 from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Floats, Images, Protocol, Verified
 from unidist.data.targets import ADDED, Targets
 from unidist.errors import SourceError
 from unidist.parsing.json_pieces import read_json_in_pieces
-from unidist.parsing.text import read_start
 from unidist.storage import Location
 
 Pieces = dict[str, list[Any]]  # each column's arrays, one for each piece of the file
@@ -67,11 +67,11 @@ class _Piece(msgspec.Struct):
 _STATES = {"neg_category_ids": ABSENT, "pos_category_ids": PRESENT, "not_exhaustive_category_ids": PARTIAL}
 
 
-def is_coco(file: Location) -> bool:
+def _is_coco(file: Location) -> bool:
     """Return whether a JSON file starts as COCO's do, and is not named for another task than detection."""
     if re.match(r"(captions|person_keypoints|panoptic|stuff|image_info)_|.*hierarchy", file.name):
         return False
-    return re.search(r'"(images|annotations|categories)"\s*:', read_start(file, 2**16)) is not None
+    return starts_like(r'(?s)^\s*\{.*"(images|annotations|categories)"\s*:\s*\[', 2**16)(file)
 
 
 def read_coco(request: SplitSource, problems: Problems) -> Reading:
@@ -315,3 +315,6 @@ def _annotation_records(targets: Targets, images: Sequence[dict[str, Any]], firs
                 record["drawn_as"] = int(targets.classes[targets.drawn_as[row]]) + 1
         records.append(msgspec.Raw(msgspec.json.encode(record)))
     return records
+
+
+FORMAT = AnnotationFormat(read_coco, (".json",), _is_coco)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from html import unescape
 from xml.etree.ElementTree import Element
 
 import msgspec
@@ -13,11 +14,20 @@ import pyarrow as pa
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
-from unidist.data.formats.common import BoxCollector, Reading, SplitSource, images_near, without_suffix
+from unidist.data.formats.common import (
+    BoxCollector,
+    Reading,
+    SplitSource,
+    images_near,
+    parse_corners,
+    parse_whole,
+    without_suffix,
+)
 from unidist.data.formats.ids import id_column
+from unidist.data.formats.layout import AnnotationFormat, FolderLayout, Found, Listing, Sureness, split_of, starts_like
 from unidist.data.labels import Label, id_order, written_id
 from unidist.data.table import Annotations, Floats, Images
-from unidist.errors import SourceError, suggest
+from unidist.errors import SourceError, some, suggest
 from unidist.parsing.text import parse_number, read_start
 from unidist.parsing.xml_files import read_xml
 from unidist.storage import Location
@@ -25,19 +35,38 @@ from unidist.storage import Location
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 
-def is_cvat(file: Location) -> bool:
-    return re.search(r"<annotations[\s>]", read_start(file, 4096)) is not None
+_is_cvat = starts_like(r"<annotations[\s>]")
 
 
 def read_cvat(request: SplitSource, problems: Problems) -> Reading:
-    source = request.source
-    annotations = cached(source, [source.stamp()], request.dataset, partial(_parse, request), problems)
+    source, subset = request.source, request.split.subset
+    annotations = cached(source, [source.stamp()], request.dataset, partial(_parse, request), problems, subset)
     images = annotations.images
     boxes = annotations.boxes
     return Reading(
-        replace(annotations, image_folder=request.split.images or images_near(source, images)),
+        replace(annotations, image_folder=request.split.images or images_near(source, images, subset)),
         lambda box: (source, f"image {images.file[boxes.image[box]]}, shape {boxes.id[box]}"),
     )
+
+
+def _declared(listing: Listing) -> Iterator[FolderLayout]:
+    """A project's file holds all its subsets. One that is not named like a split is trained on."""
+    for name in FORMAT.files_in(listing):
+        subsets = sorted(set(re.findall(r"<subset>\s*([^<]+?)\s*</subset>", read_start(listing.folder / name, 2**22))))
+        if len(set(map(split_of, subsets))) > 1:
+            yield FolderLayout(
+                Sureness.DECLARED, [Found(name, split_of(each) or "train", unescape(each)) for each in subsets]
+            )
+
+
+def _keep_subset(root: Element, request: SplitSource, problems: Problems) -> None:
+    wanted, subsets = request.split.subset, sorted({element.get("subset", "") for element in root} - {""})
+    if wanted is not None and wanted not in subsets:
+        raise SourceError(request.source, f"there is no subset '{wanted}'. It has {some(subsets) or 'none'}.")
+    if wanted is not None:
+        root[:] = [element for element in root if element.get("subset", wanted) == wanted]
+    elif len(set(map(split_of, subsets))) > 1:
+        problems.warn("pooled-splits", request.source, None, f"holds {some(subsets)}, and all are taken. Set `subset`.")
 
 
 def _parse(request: SplitSource, problems: Problems) -> Annotations:
@@ -45,6 +74,7 @@ def _parse(request: SplitSource, problems: Problems) -> Annotations:
     root = read_xml(source)
     if root.tag != "annotations":
         raise SourceError(source, f"the root element is <{root.tag}>, and CVAT's is <annotations>.")
+    _keep_subset(root, request, problems)
     ids, elements = _images_by_id(root, source)
 
     declared = {name.text.strip() for name in root.iterfind("meta//labels/label/name") if name.text}
@@ -126,7 +156,9 @@ def _outline(shape: Element, width: float, height: float) -> tuple[tuple[float, 
         angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
         points = _rotated(shape, np.column_stack([x + across * np.cos(angles), y + down * np.sin(angles)]))
     else:
-        left, top, right, bottom = (_number(shape, name) for name in ("xtl", "ytl", "xbr", "ybr"))
+        left, top, right, bottom = parse_corners(
+            {name: shape.get(name, "") for name in ("xtl", "ytl", "xbr", "ybr")}, (width, height), "`{}`"
+        )
         if not _number(shape, "rotation", default=0):
             return (left, top, right - left, bottom - top), None
         points = _rotated(shape, np.array([[left, top], [right, top], [right, bottom], [left, bottom]]))
@@ -166,8 +198,11 @@ def _placed_mask(shape: Element, width: int, height: int) -> bytes:
 
 def _number(element: Element, name: str, default: float | None = None) -> float:
     try:
-        return parse_number(element.get(name, ""))
+        return (parse_whole if name in ("width", "height") else parse_number)(element.get(name, ""))
     except ValueError:
         if default is None:
             raise ValueError(f"`{name}` should be a number, and is '{element.get(name, '')}'") from None
         return default
+
+
+FORMAT = AnnotationFormat(read_cvat, (".xml",), _is_cvat, declared=_declared)

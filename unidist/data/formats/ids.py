@@ -32,7 +32,10 @@ def id_list(column: pa.Array) -> list[Id]:
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:
     """Join pieces into one column, which is text if any piece is."""
     kinds = {piece.type for piece in pieces}
-    kind = next((wide for wide in (pa.large_binary(), pa.string(), _LONG_NUMBERS) if wide in kinds), pieces[0].type)
+    kind = next(
+        (wide for wide in (pa.large_binary(), pa.string(), _LONG_NUMBERS) if wide in kinds),
+        max(kinds, key=lambda kind: kind != pa.null()),
+    )
     return pa.concat_arrays([piece.cast(kind) for piece in pieces])
 
 

@@ -14,6 +14,7 @@ from unidist.data.checks.problems import Problems
 from unidist.data.formats.cache import cached
 from unidist.data.formats.common import Reading, SplitSource, images_near
 from unidist.data.formats.ids import joined, positions_of
+from unidist.data.formats.layout import AnnotationFormat
 from unidist.data.hierarchy import read_parents
 from unidist.data.labels import Label
 from unidist.data.table import ABSENT, PRESENT, Annotations, Boxes, Floats, Images, Verified
@@ -35,7 +36,7 @@ class _Files(NamedTuple):
     hierarchy: Location | None
 
 
-def is_box_table(file: Location) -> bool:
+def _is_box_table(file: Location) -> bool:
     try:
         return bool(header_of(file, BOX_COLUMNS))
     except InputError:
@@ -44,14 +45,17 @@ def is_box_table(file: Location) -> bool:
 
 def read_open_images(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
-    here = source.parent
-    beside = here.children()
-    descriptions = request.config.descriptions or _only(here, beside, r".*class.*description.*\.csv", source)
-    image_labels = request.split.image_labels or _image_labels_beside(source, beside)
+    here, metadata = source.parent, source.parent.parent / "metadata"  # FiftyOne's downloads have the latter.
+    near = {folder: folder.children() for folder in (here, metadata, here.parent) if folder.is_folder()}
+
+    def nearest(pattern: str) -> Location | None:
+        return next(filter(None, (_only(folder, names, pattern, source) for folder, names in near.items())), None)
+
+    descriptions = request.config.descriptions or nearest(r".*class.*description.*\.csv") or nearest(r"classes\.csv")
+    image_labels = request.split.image_labels or _image_labels_beside(source, near[here])
     hierarchy = request.config.hierarchy
     if "/m/" in read_start(source, 4096):  # Other data sets in this format have no use for Open Images' hierarchy.
-        for folder in (here, here.parent):
-            hierarchy = hierarchy or _only(folder, folder.children(), r".*hierarchy.*\.json", source)
+        hierarchy = hierarchy or nearest(r".*hierarchy.*\.json")
     files = _Files(descriptions, image_labels, hierarchy)
     annotations = cached(
         source,
@@ -90,7 +94,7 @@ def _image_labels_beside(source: Location, names: Sequence[str]) -> Location | N
         for name in names
         if not split_of(name) or not split_of(source.name) or split_of(name) == split_of(source.name)
     ]
-    return _only(source.parent, fitting, r".*imagelabels.*\.csv", source)
+    return _only(source.parent, fitting, r"(.*imagelabels.*|classifications)\.csv", source)
 
 
 def _parse(request: SplitSource, files: _Files, problems: Problems) -> Annotations:
@@ -200,3 +204,6 @@ def _read_image_labels(
     state = np.where(np.concatenate(present), PRESENT, ABSENT).astype(np.int8)
     verified = Verified(pc.index_in(image, image_ids).fill_null(-1).to_numpy(), np.concatenate(labels), state)
     return image_ids, verified.take(np.flatnonzero(verified.image >= 0))
+
+
+FORMAT = AnnotationFormat(read_open_images, (".csv",), _is_box_table)

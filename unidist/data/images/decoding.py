@@ -14,7 +14,12 @@ from PIL import Image, ImageOps
 from unidist.errors import InputError
 from unidist.storage import Location
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+OTHER_NAMES_OF_JPEG = (".jfif", ".jpe", ".pjpeg", ".pjp", ".mpo")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", *OTHER_NAMES_OF_JPEG),
+    *(".gif", ".avif", ".jp2", ".tga", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".heic", ".heif", ".dng", ".jxl"),  # Pillow may not decode these, and then the check says so.
+)
 DECODING_FAULTS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 
 

@@ -10,10 +10,9 @@ import pyarrow as pa
 from PIL import ExifTags, Image
 
 from unidist.console import track
+from unidist.data.images.decoding import OTHER_NAMES_OF_JPEG
 from unidist.data.table import Annotations
 from unidist.parallel import read_ahead
-
-_OTHER_NAMES_OF_JPEG = (".jfif", ".jpe", ".pjpeg", ".pjp", ".mpo")
 
 
 def folder_name(name: str) -> str:
@@ -27,7 +26,7 @@ def with_export_names(split: Annotations, dataset: str) -> Annotations:
     uses, names = Counter(stem for stem, _ in parts), []
     for row, (stem, suffix) in enumerate(parts):
         *folders, stem = (stem if uses[stem] == 1 else f"{stem}-{row}").split("/")
-        suffix = ".jpg" if suffix.lower() in _OTHER_NAMES_OF_JPEG else suffix
+        suffix = ".jpg" if suffix.lower() in OTHER_NAMES_OF_JPEG else suffix
         names.append("/".join([*map(folder_name, (dataset, *folders)), stem + suffix]))
     return replace(split, images=replace(split.images, file=pa.array(names, pa.string())))
 

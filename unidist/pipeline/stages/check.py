@@ -1,6 +1,7 @@
 """Reading a config's data sets, and checking them. Inspecting a split's images is a stage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -10,17 +11,21 @@ from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.classes import Classes
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
 from unidist.data.images.inspection import IMAGES_PER_SHARD, ImageFile, inspect_here, inspect_images
+from unidist.data.images.likeness import ImagePair, compare_here
 from unidist.data.labels import Label, find_label
 from unidist.data.parents import Parents, ancestors_across, with_parents
-from unidist.data.table import Annotations, Arrays, joined_arrays
-from unidist.errors import InputError, SourceError
+from unidist.data.table import Annotations, Arrays, Flags, joined_arrays
+from unidist.errors import InputError, OutputError, SourceError
 from unidist.parallel import in_batches
 from unidist.pipeline.stages.pretrained import pretrained_labels
 from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
 from unidist.pipeline.workspace import Workspace
-from unidist.state.stage import fingerprint
+from unidist.state import STAGES
+from unidist.state.stage import array_bytes, fingerprint
 from unidist.storage import Location
 from unidist.training.settings import PRETRAINED
+
+_WARNED = "warned.txt"  # a fingerprint for each warning
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ def load_data(
     Without `images`, only annotations are read. `fixed_labels` are an earlier run's, which `parents` may name.
     """
     datasets, problems = check_data(workspace, config, images=images, fixed_labels=fixed_labels)
-    raise_or_log(problems)
+    _report(workspace, problems)
     if not any(dataset.labels for dataset in datasets):
         raise InputError("datasets: none of them has a class. Check the annotations.")
     parents = _parents_among_read(config, images)
@@ -87,6 +92,7 @@ def check_data(
     options = ReadOptions(
         images="all" if images else "needed",
         inspect=partial(_inspect, workspace, fewest_to_store),
+        compare=partial(_compare, workspace, fewest_to_store),
         duplicates=config.duplicates,
         most_per_kind=most_per_kind,
         by_content=config.identify_images == "content",
@@ -100,6 +106,30 @@ def check_data(
         except SourceError as error:
             problems.append(Problem("error", "bad-classes", error.source, error.record, error.cause))
     return datasets, problems + _unknown_matches(config, datasets)
+
+
+def _report(workspace: Workspace, problems: Sequence[Problem]) -> None:
+    """Raise the errors. Warnings that have been given for this output before take one line."""
+    file = workspace.output / STAGES / _WARNED
+    with _writing(workspace):
+        warned = set((file.read_if_present() or b"").decode(errors="replace").split()) if problems else set()
+        new = [problem for problem in problems if problem.severity == "error" or fingerprint(problem) not in warned]
+        raise_or_log(new)
+        if earlier := len(problems) - len(new):
+            log.warning("%d earlier warnings about the data still hold; `unidist check` lists them.", earlier)
+        if new:
+            file.write("\n".join(sorted(warned.union(map(fingerprint, new)))).encode())
+
+
+@contextmanager
+def _writing(workspace: Workspace) -> Iterator[None]:
+    """Tell a fault of the output from one of the data."""
+    try:
+        yield
+    except SourceError as error:
+        if not f"{error.source}/".startswith(f"{workspace.output}/{STAGES}/"):
+            raise
+        raise OutputError(f"output: {workspace.output} cannot be written: {error.cause}") from error
 
 
 def _parents_among_read(config: Config, images: bool) -> Parents:
@@ -124,7 +154,19 @@ def _inspect(
     if len(files) < fewest_to_store:
         return inspect_here(title, folder, files)
     stage = workspace.stage("pictures", version=1, split=title, pictures=fingerprint(files))
-    if not stage.done:
-        shards = numbered(in_batches(files, IMAGES_PER_SHARD))
-        write_shards(stage, shards, workspace.cluster.map_where_quicker, inspect_images, folder, f"Inspecting {title}")
+    with _writing(workspace):
+        if not stage.done:
+            shards, mapper = numbered(in_batches(files, IMAGES_PER_SHARD)), workspace.cluster.map_where_quicker
+            write_shards(stage, shards, mapper, inspect_images, folder, f"Inspecting {title}")
     return joined_arrays(read_shards(stage))
+
+
+def _compare(workspace: Workspace, fewest_to_store: int, pairs: Sequence[ImagePair]) -> Flags:
+    if len(pairs) <= fewest_to_store:
+        return compare_here(pairs)
+    named = [(pair.first.name, pair.second.name, pair.turn, pair.content) for pair in pairs]
+    stage = workspace.stage("copies", version=1, pairs=fingerprint(named))
+    with _writing(workspace):
+        if not stage.done:
+            stage.finish({"copies.npz": array_bytes({"is_copy": compare_here(pairs)})})
+    return stage.read_arrays("copies.npz")["is_copy"]

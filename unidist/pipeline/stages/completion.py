@@ -104,8 +104,8 @@ def complete_data(
     notes = list(partial.values())
     if uncalibrated:
         notes.append(
-            f"No boxes are proposed for {len(uncalibrated)} of {len(wanted)} classes, which do not reach a precision of "
-            f"{config.complete.precision:g} on any validation set, or have too few boxes there: {some(uncalibrated, 10)}."
+            f"No boxes are proposed for {len(uncalibrated)} of {len(wanted)} classes, which have too few validation "
+            f"boxes, or do not reach a precision of {config.complete.precision:g} on them: {some(uncalibrated, 10)}."
         )
     return Completion(completed, space, bands, uncalibrated, notes)
 
@@ -126,8 +126,8 @@ def find_partial_labels(
                 printed = printed_names(split.labels)[label]
                 found.setdefault(
                     split.labels[label],
-                    f"{name}:{printed} seems to be labelled only in part: {drawn} of {len(split.images)} training images "
-                    f"have a box of it, and a detector is sure of it in {unlabelled} others. If so, add "
+                    f"{name}:{printed} seems to be labelled only in part: {drawn} of {len(split.images)} training "
+                    f"images have a box of it, and a detector is sure of it in {unlabelled} others. If so, add "
                     f"`partial: [{printed}]` to datasets.{name}, or those are learnt as background.",
                 )
     return found

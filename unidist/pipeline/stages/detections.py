@@ -15,7 +15,9 @@ from unidist.data.checks.problems import Problem, Problems
 from unidist.data.classes import Classes
 from unidist.data.dataset import Dataset
 from unidist.data.labels import Label
-from unidist.data.results.files import read_mask_results, read_results
+from unidist.data.results.columns import NOTHING_SAID, content_digest
+from unidist.data.results.files import convention_of, read_mask_results, read_results
+from unidist.data.settings import ResultConvention
 from unidist.data.table import Annotations, Arrays, Detections, joined_arrays
 from unidist.data.top_up import CostSplit
 from unidist.errors import InputError
@@ -29,7 +31,6 @@ from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import predict_all_classes, predict_split, read_detections, read_masks
 from unidist.pipeline.stages.shards import read_shards
 from unidist.pipeline.workspace import Workspace
-from unidist.state.stage import checksum
 from unidist.storage import Location
 
 if TYPE_CHECKING:
@@ -167,6 +168,7 @@ class _Head:
 
     classes: Classes
     positions: list[int]
+    convention: ResultConvention = NOTHING_SAID
 
 
 class FileDetections(DetectionSource):
@@ -179,53 +181,65 @@ class FileDetections(DetectionSource):
                 self._heads[name] = _Head(Classes.of(fixed.labels_of(name)), fixed.class_ids(fixed.labels_of(name)))
         position = {label: index for index, label in enumerate(labels)}
         for dataset in data.datasets:
-            self._heads[dataset.name] = _Head(dataset.classes, [position[label] for label in dataset.labels])
+            positions = [position[label] for label in dataset.labels]
+            self._heads[dataset.name] = _Head(dataset.classes, positions, _convention(config, dataset))
 
         splits = {name: CostSplit((val,)) for name, val in data.splits("val").items()}
         self._files = {name: _result_files(config, name, list(self._heads)) for name in splits}
         files = [file for of_dataset in self._files.values() for file in of_dataset]
         content = {
-            "files": list(map_in_threads(lambda _, file: checksum(file.read()), None, files)),
+            "files": list(map_in_threads(lambda _, file: content_digest(file), None, files)),
             "ids": [
                 [[label.id for label in head.classes.listed], head.classes.targets, head.positions]
                 for head in self._heads.values()
             ],
         }
+        conventions = [[head.convention.ids or "own", head.convention.boxes or "xywh"] for head in self._heads.values()]
+        if any(convention != ["own", "xywh"] for convention in conventions):
+            content["conventions"] = conventions
         super().__init__(labels, splits, config.unify.masks, content, "union")
 
     def _detections(self, dataset: str) -> Iterator[tuple[Detections, pa.Array | None]]:
         log.info("Reading the result files on %s.", dataset)
         truth = self._splits[dataset].truth
         for file, head in zip(self._files[dataset], self._heads.values(), strict=True):
-            detections, masks = _read_file(file, truth, head.classes, masks=dataset in self._on_masks)
+            detections, masks = _read_file(file, truth, head, masks=dataset in self._on_masks)
             yield replace(detections, label=np.array(head.positions, np.int32)[detections.label]), masks
 
 
 def check_result_files(config: Config, datasets: Sequence[Dataset]) -> list[Problem]:
     """Return each result file's first fault."""
     by_name = {dataset.name: dataset for dataset in datasets}
+    heads = {dataset.name: _Head(dataset.classes, [], _convention(config, dataset)) for dataset in datasets}
     found = []
     for name, settings in config.datasets.items():
         for head, file in (settings.predictions or {}).items():
-            if head not in by_name:  # A config for `expand` names the detectors of the earlier run too.
+            if head not in heads:  # A config for `expand` names the detectors of the earlier run too.
                 continue
             val, problems = by_name[name].splits["val"], Problems(file)
             try:
-                _read_file(file, val, by_name[head].classes, masks=config.unify.masks and val.has_masks)
+                _read_file(file, val, heads[head], masks=config.unify.masks and val.has_masks)
             except InputError as error:
                 problems.unreadable(file, error)
             found += problems.summary(1)
     return found
 
 
-def _read_file(
-    file: Location, truth: Annotations, classes: Classes, *, masks: bool
-) -> tuple[Detections, pa.Array | None]:
+def _convention(config: Config, dataset: Dataset) -> ResultConvention:
+    """A detector writes all its files alike, and only those on its own data set can show how."""
+    settings = config.datasets.get(dataset.name)
+    if settings is None or dataset.name not in (settings.predictions or {}):
+        return settings.results if settings else NOTHING_SAID
+    file = (settings.predictions or {})[dataset.name]
+    return convention_of(file, dataset.splits["val"], dataset.classes, settings.results)
+
+
+def _read_file(file: Location, truth: Annotations, head: _Head, *, masks: bool) -> tuple[Detections, pa.Array | None]:
     if not masks:
-        return read_results(file, truth, classes), None
+        return read_results(file, truth, head.classes, head.convention), None
     from unidist.data.masks import boxes_around
 
-    detections, results = read_mask_results(file, truth, classes)
+    detections, results = read_mask_results(file, truth, head.classes, head.convention)
     if np.isnan(detections.xywh).any():  # NMS needs boxes.
         detections = replace(detections, xywh=boxes_around(results.encoded, truth.images.size[detections.image]))
     return detections, results.encoded

@@ -61,9 +61,12 @@ def _train_section(choice: ModelChoice) -> str:
     return f"\n{reason}\ntrain:\n  model: {choice.model}\n{sampling if is_short else ''}"
 
 
-def _split_settings(split: SplitConfig, start: Location) -> dict[str, object]:
+def _split_settings(split: SplitConfig, start: Location) -> object:
+    if split.parts:
+        return [_split_settings(part, start) for part in split.parts]
     paths = {"annotations": split.annotations, "images": split.images}
-    return {key: _address(location, start) for key, location in paths.items() if location}
+    addresses = {key: _address(location, start) for key, location in paths.items() if location}
+    return addresses | ({"subset": split.subset} if split.subset else {})
 
 
 def _address(location: Location, start: Location) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from unidist.data.checks.problems import raise_or_log
 from unidist.data.dataset import ReadOptions, read_datasets
-from unidist.data.results.files import TABLE_SUFFIXES, read_mask_results, read_results
-from unidist.data.settings import DataConfig, SplitConfig
+from unidist.data.results.columns import NOTHING_SAID, TABLE_SUFFIXES
+from unidist.data.results.files import convention_of, read_mask_results, read_results
+from unidist.data.settings import DataConfig, ResultConvention, SplitConfig
 from unidist.data.table import Protocol
 from unidist.scoring.scores import Scores, score, warn_of_crowding
 from unidist.storage import Location
@@ -21,6 +22,7 @@ def score_file(
     images: Location | None = None,
     image_labels: Location | None = None,
     hierarchy: Location | None = None,
+    convention: ResultConvention = NOTHING_SAID,
 ) -> Scores:
     split = SplitConfig(annotations=truth, images=images, image_labels=image_labels)
     config = DataConfig(val=split, protocol=protocol, hierarchy=hierarchy, names=tuple(names) if names else None)
@@ -32,6 +34,7 @@ def score_file(
     raise_or_log(problems)
     annotations = dataset.splits["val"]
     warn_of_crowding(annotations)
+    convention = convention_of(results, annotations, dataset.classes, convention)
     if masks:
-        return score(annotations, *read_mask_results(results, annotations, dataset.classes))
-    return score(annotations, read_results(results, annotations, dataset.classes))
+        return score(annotations, *read_mask_results(results, annotations, dataset.classes, convention))
+    return score(annotations, read_results(results, annotations, dataset.classes, convention))

@@ -1,4 +1,4 @@
-"""`unidist solve`: a label space from two tables, with no config."""
+"""`unidist solve`: a label space from two tables. If they are a run's, its rules still hold."""
 
 import math
 from contextlib import suppress
@@ -10,7 +10,9 @@ from unidist.labelspace.formats.tables import read_labels, read_merge_costs
 from unidist.labelspace.hierarchy import Kinship, with_hierarchy
 from unidist.labelspace.settings import Weighting
 from unidist.labelspace.solve.learn import learn_label_space
+from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, read_label_space
+from unidist.pipeline.plan import Origin, Plan, earlier_config
 from unidist.pipeline.publish import publishing
 from unidist.pipeline.results import LABEL_SPACE, LABELS, MERGE_COSTS
 from unidist.pipeline.staleness import warn_if_stale
@@ -26,10 +28,16 @@ def solve_tables(
         raise InputError(f"--time-limit: should be a number of seconds, and is {seconds}.")
     labels = read_labels(folder / LABELS)
     table = read_merge_costs(folder / MERGE_COSTS, labels)
-    space = learn_label_space(labels, table, lambda_, weighting, seconds=seconds)
+    kinships: list[Kinship] = []
     if (folder / LABEL_SPACE).is_file():
         with suppress(InputError):  # It may be any file of that name.
-            space = with_hierarchy(space, {}, stated=_kinships(read_label_space(folder / LABEL_SPACE)))
+            kinships = _kinships(read_label_space(folder / LABEL_SPACE))
+    config = earlier_config(folder)
+    rules = resolve_rules(Plan(config, Origin.RULES).read_rules(), labels) if config else Rules()
+    position = {label: index for index, label in enumerate(labels)}
+    links = [(position[child], position[parent]) for child, parent in kinships if {child, parent} <= position.keys()]
+    space = learn_label_space(labels, table, lambda_, weighting, rules.with_learned_parents(links), seconds=seconds)
+    space = with_hierarchy(space, {}, stated=kinships)
     with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
         publisher.publish({LABEL_SPACE: label_space_bytes(space)})
     warn_if_stale(output)

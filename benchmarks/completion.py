@@ -1,0 +1,323 @@
+"""Proposed boxes and the audit, measured against classes that were hidden and labels that were changed:
+
+python -m benchmarks.completion DATA FOLDER boxes FAMILY SEED    # precision and recall of the added boxes
+python -m benchmarks.completion DATA FOLDER trainer FAMILY SEED  # a plain trainer on the plain and completed exports
+python -m benchmarks.completion DATA FOLDER labels FAMILY SEED...  # the audit's top rows, beside cleanlab's
+python -m benchmarks.completion DATA FOLDER tables FAMILY        # the paper's Tables 8 and 9
+python -m benchmarks.completion DATA FOLDER scale FAMILY SEED    # time and memory at 1 and 10 times the size
+
+DATA and FOLDER are those of benchmarks/detectors.py, whose `run` must have finished: its stages are reused.
+"""
+
+import json
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from benchmarks.detectors import UNIDIST, ap50, print_row, train, with_stages_of
+from benchmarks.families import FAMILIES, write_config
+from benchmarks.timing import measure
+from unidist.completion.box_issues import box_issues
+from unidist.completion.proposals import complete
+from unidist.completion.wrong_labels import held_out_probabilities
+from unidist.config import Config, load_config
+from unidist.console import log
+from unidist.data.table import Annotations, Detections
+from unidist.data.targets import Targets
+from unidist.labelspace.space import read_label_space
+from unidist.pipeline.jobs import prepare
+from unidist.pipeline.model_folder import read_model
+from unidist.pipeline.plan import plan_run
+from unidist.pipeline.stages.audit import audit_data, label_probabilities
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.completion import complete_data, published_model
+from unidist.pipeline.stages.evaluation import scored_detections
+from unidist.pipeline.stages.inheritance import matching_rows
+from unidist.pipeline.stages.models import frozen_model
+from unidist.pipeline.stages.predictions import all_detections, read_detections
+from unidist.pipeline.stages.pretrained import pretrained_model
+from unidist.pipeline.workspace import Workspace, reading
+from unidist.scoring.scores import score
+from unidist.scoring.thresholds import Judged, best_threshold, judge
+from unidist.storage import locate
+
+CHANGED = 0.04  # of the labels
+ALWAYS_HIDDEN = ("voc:person", "voc:car", "voc:dog", "voc:chair")
+NEVER_HIDDEN_IN = ("coco",)  # It is the only other source of most classes.
+ABLATIONS = {
+    "the whole recipe": (),
+    "loss on unlabelled classes": ("train.ignore_unlabelled=false",),
+    "data sets by size": ("train.sampling=size",),
+    "class-aware sampling": ("class_aware",),
+}
+
+Hidden = dict[str, dict[str, str]]  # for each data set and hidden label: a `dataset:name` of its class that stays
+
+
+def hidden_labels(data: Path, family: str, seed: int) -> Hidden:
+    """Hide one label of a third of the classes that several data sets share."""
+    random, hidden = np.random.default_rng(seed), {}
+    for group in json.loads((data / family / "answers.json").read_text())["same"]:
+        possible = [name for name in group if not name.startswith(NEVER_HIDDEN_IN) and name != "workers:person"]
+        drawn = [random.choice(possible)] if random.random() < (1 / 3 if family == "everyday" else 2 / 3) else []
+        for chosen in [name for name in group if name in ALWAYS_HIDDEN] or drawn:
+            dataset, _, name = str(chosen).partition(":")
+            if len(hidden.get(dataset, ())) < 1 or family == "everyday":  # A set of two labels must keep one.
+                hidden.setdefault(dataset, {})[name] = next(other for other in group if other != chosen)
+    return hidden
+
+
+def run_with_hidden(data: Path, folder: Path, family: str, seed: int) -> tuple[Path, Path, Hidden]:
+    """Learn a label space with nothing trained, and train one model on it. Return the config and the output."""
+    hidden, whole = hidden_labels(data, family, seed), yaml.safe_load(write_config(data, family, folder).read_text())
+    for dataset, names in hidden.items():
+        whole["datasets"][dataset]["drop"] = list(names)
+    name = f"{family}-hidden-{seed}"
+    config, learned = folder / f"{name}.yaml", with_stages_of(folder / family, folder / f"{name}-space", "embeddings")
+    if not config.exists():
+        (folder / f"{name}-space.yaml").write_text(yaml.safe_dump(whole, sort_keys=False))
+        measure(*UNIDIST, "unify", folder / f"{name}-space.yaml", f"output={learned}")
+        config.write_text(yaml.safe_dump(whole | {"label_space": str(learned / "label_space.json")}, sort_keys=False))
+    return config, train(config, folder / name, folder / family), hidden
+
+
+@contextmanager
+def opened(config: Path, output: Path) -> Iterator[tuple[Workspace, Config, CheckedData]]:
+    settings = load_config(locate(config), [f"output={output}"])
+    with reading(settings) as workspace:
+        workspace, plan, checked = prepare(workspace, plan_run(settings), images=True)
+        yield workspace, plan.config, checked
+
+
+def position_of(name: str, split: Annotations) -> int:
+    return [label.name for label in split.labels].index(name)
+
+
+def judged_as(name: str, truth: Annotations, found: Detections) -> Judged:
+    position = position_of(name, truth)
+    return judge(truth, replace(found, label=np.full(len(found), position)))[position]
+
+
+def rates(parts: list[Judged], threshold: float = 0) -> str:
+    is_hit = np.concatenate([part.is_hit[part.scores >= threshold] for part in parts])
+    hits, count = is_hit.sum(), len(is_hit)
+    return f"{hits / max(count, 1):.3f} | {hits / sum(part.positives for part in parts):.3f}"
+
+
+def boxes(data: Path, folder: Path, family: str, seed: str) -> None:
+    config, output, hidden = run_with_hidden(data, folder, family, int(seed))
+    space = read_label_space(locate(output) / "label_space.json")
+    class_of = {
+        f"{label.dataset}:{label.name}": index for index, each in enumerate(space.classes) for label in each.members
+    }
+    with opened(config, output) as (workspace, settings, checked):
+        completion = complete_data(workspace, settings, checked, space, published_model(workspace, checked, space))
+    ours: dict[str, list[Judged]] = {name: [] for name in hidden}
+    downloaded: dict[str, list[Judged]] = {name: [] for name in hidden}
+    with opened(write_config(data, family, folder), folder / family) as (workspace, settings, whole):
+        teacher = pretrained_model(workspace, settings.train)
+        row_of = matching_rows(workspace, whole, teacher)
+        for dataset, names in hidden.items():
+            truth, targets = whole.splits("train")[dataset], completion.targets[dataset]
+            added, of_teacher = targets.annotations.boxes, all_detections(workspace, whole, teacher, truth)
+            for name, partner in names.items():
+                rows = np.flatnonzero(
+                    (targets.classes[added.label] == class_of[partner]) & ~added.crowd & ~np.isnan(targets.score)
+                )
+                found = Detections(
+                    added.image[rows], added.label[rows], added.xywh[rows], targets.score[rows].astype(float)
+                )
+                ours[dataset].append(judged_as(name, truth, found))
+                row = row_of.get(truth.labels[position_of(name, truth)], -1)
+                downloaded[dataset].append(
+                    judged_as(name, truth, of_teacher.take(np.flatnonzero(of_teacher.label == row)))
+                )
+    for table in (ours, downloaded):
+        table["all"] = [part for parts in table.values() for part in parts]
+    threshold = best_threshold(downloaded["all"]) or 1
+    print(f"| set | hidden | boxes | precision | recall | DETR at {threshold:.2f}, its best F1: precision | recall |")
+    for name, parts in ours.items():
+        count, names = sum(part.positives for part in parts), ", ".join(hidden.get(name, ()))
+        print(f"| {name} | {names} | {count} | {rates(parts)} | {rates(downloaded[name], threshold)} |")
+
+
+def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
+    """The plain trainer is our own loop, with every class judged in every image, and crowds left out."""
+    config, output, hidden = run_with_hidden(data, folder, family, int(seed))
+    space = read_label_space(locate(output) / "label_space.json")
+    name_of = {f"{label.dataset}:{label.name}": each.name for each in space.classes for label in each.members}
+    for kind, flags in (("plain", ()), ("completed", ("--complete",))):
+        export, trained = (folder / f"{output.name}-{kind}{ending}" for ending in ("-export", ""))
+        if not export.exists():
+            measure(*UNIDIST, "export", config, f"output={output}", "--output", export, *flags)
+        datasets = {}
+        for dataset, record in json.loads((export / "export.json").read_text())["datasets"].items():
+            content = json.loads((export / dataset / "train.json").read_text())
+            content["annotations"] = [box for box in content["annotations"] if not box["iscrowd"]]
+            (export / dataset / "plain.json").write_text(json.dumps(content))
+            datasets[dataset] = {"train": record["splits"]["train"] | {"annotations": f"{dataset}/plain.json"}}
+        rows = [",".join(datasets), *(",".join([f'"{each.name}"'] * len(datasets)) for each in space.classes)]
+        (export / "names.csv").write_text("\n".join(rows))
+        model = yaml.safe_load(config.read_text())["train"]["model"]
+        settings = {"datasets": datasets, "label_space": "names.csv", "train": {"model": model}}
+        (export / "plain.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+        train(export / "plain.yaml", trained, folder / family)
+
+        with opened(write_config(data, family, folder), folder / family) as (workspace, _, whole):
+            detector, aps = frozen_model(workspace, read_model(locate(trained))), []
+            names = [each.members[0].name for each in detector.space.classes]
+            for dataset, partners in hidden.items():
+                test = whole.splits("test")[dataset]
+                columns = [names.index(name_of[partner]) for partner in partners.values()]
+                found = read_detections(scored_detections(workspace, whole, detector, test, columns))
+                positions = np.array([position_of(name, test) for name in partners], np.int32)
+                classes = score(test, replace(found, label=positions[found.label]))["classes"]
+                aps += [classes[name]["AP50"] for name in partners if classes[name]["boxes"]]
+        print(f"the {kind} export: AP50 {np.mean(aps):.3f} over {len(aps)} hidden classes", flush=True)
+
+
+def with_changed_labels(checked: CheckedData, seed: int) -> tuple[CheckedData, dict[str, np.ndarray]]:
+    """Give some boxes of every split another label of their data set. Also return which, by the split's title."""
+    random, datasets, changed = np.random.default_rng(seed), [], {}
+    for dataset in checked.datasets:
+        splits = {}
+        for name, split in dataset.splits.items():
+            labels = len(split.labels)
+            is_changed = changed[split.title] = (random.random(len(split.boxes)) < CHANGED) & ~split.boxes.crowd
+            label = (split.boxes.label + is_changed * random.integers(1, labels, len(is_changed))) % labels
+            splits[name] = replace(split, boxes=replace(split.boxes, label=label.astype(np.int32)))
+        datasets.append(replace(dataset, splits=splits))
+    return replace(checked, datasets=datasets), changed
+
+
+def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
+    """No model has been trained on the changed labels, so the audit has the pretrained detector alone."""
+    from cleanlab.rank import get_label_quality_scores
+
+    methods = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+    space = read_label_space(locate(folder / family) / "label_space.json")
+    print(
+        "| seed | changed | the audit | with the right label suggested |",
+        *(f"cleanlab's {method} |" for method in methods),
+    )
+    with opened(write_config(data, family, folder), folder / family) as (workspace, settings, whole):
+        teacher = pretrained_model(workspace, settings.train)
+        for seed in seeds:
+            checked, changed = with_changed_labels(whole, int(seed))
+            true_names = {
+                (
+                    split.title,
+                    split.images.file[split.boxes.image[row]].as_py(),
+                    *(round(side, 2) for side in split.boxes.xywh[row].tolist()),
+                ): split.labels[split.boxes.label[row]].name
+                for dataset in whole.datasets
+                for split in dataset.splits.values()
+                for row in np.flatnonzero(changed[split.title])
+            }
+            top = audit_data(workspace, settings, checked, space, None).issues[: len(true_names)]
+            found = [
+                (true_names.get((f"{row.dataset} {row.split}", row.image, *row.xywh)), row.suggested) for row in top
+            ]
+            shares = [sum(true is not None for true, _ in found), sum(true == suggested for true, suggested in found)]
+            judged = [
+                each
+                for dataset in checked.datasets
+                for each in label_probabilities(workspace, settings, checked, dataset, teacher)
+            ]
+            is_changed = np.concatenate([changed[split.title][rows] for split, rows, _ in judged])
+            for method in methods:
+                quality = [
+                    get_label_quality_scores(split.boxes.label[rows], of_rows, method=method)
+                    for split, rows, of_rows in judged
+                ]
+                shares.append(is_changed[np.argsort(np.concatenate(quality))[: len(true_names)]].sum())
+            print(
+                f"| {seed} | {len(true_names)} |", *(f"{share / len(true_names):.3f} |" for share in shares), flush=True
+            )
+
+
+def tables(data: Path, folder: Path, family: str) -> None:
+    """Each variant is one training from the pretrained model, on the finished run's label space."""
+    config, space = write_config(data, family, folder), folder / family / "label_space.json"
+    aware = [f"datasets.{name}.class_aware=true" for name in FAMILIES[family]]
+    print("| variant |", *(f"{name} |" for name in FAMILIES[family]), "mean |")
+    for number, (title, settings) in enumerate(ABLATIONS.items()):
+        overrides = (f"label_space={space}", "train.sampling=even", *(aware if "class_aware" in settings else settings))
+        output = train(config, folder / f"{family}-table-{number}", folder / family, *overrides)
+        print_row(title, [ap50(output, name) for name in FAMILIES[family]])
+
+
+def scale(data: Path, folder: Path, family: str, seed: str) -> None:
+    """Repeat the training images. The networks take each image alone, so only the work after them is measured."""
+    config, output, _ = run_with_hidden(data, folder, family, int(seed))
+    space = read_label_space(locate(output) / "label_space.json")
+    with opened(config, output) as (workspace, settings, checked):
+        model = published_model(workspace, checked, space)
+        bands = complete_data(workspace, settings, checked, space, model).bands
+        splits = [
+            (split, all_detections(workspace, checked, model, split)) for split in checked.splits("train").values()
+        ]
+
+    def work(times: int) -> None:
+        for split, found in (repeated(*both, times) for both in splits):
+            classes = space.class_ids(split.labels)
+            complete(Targets.of(split, classes), found, bands, space)
+            own = found.take(np.flatnonzero(np.isin(found.label, classes)))
+            list(
+                box_issues(
+                    split,
+                    replace(
+                        own, label=np.argmax(own.label[:, None] == classes, axis=1), score=own.score * (own.score > 0.9)
+                    ),
+                )
+            )
+            random = np.random.default_rng(0)
+            features = random.normal(size=(len(classes), 384))[split.boxes.label] + 4 * random.normal(
+                size=(len(split.boxes), 384)
+            )
+            held_out_probabilities(
+                (features / 80).astype(np.float32), split.boxes.label, split.boxes.image, len(classes)
+            )
+
+    work(1)
+    for times in (1, 10):
+        count, detections = (
+            times * sum(len(table) for table in tables)
+            for tables in zip(*((split.boxes, found) for split, found in splits), strict=True)
+        )
+        print(f"{count:,} boxes and {detections:,} detections: {cost(lambda times=times: work(times))}")
+
+
+def repeated(split: Annotations, found: Detections, times: int) -> tuple[Annotations, Detections]:
+    def tiled(table):
+        copies = table.take(np.tile(np.arange(len(table)), times))
+        return replace(
+            copies, image=(copies.image + np.repeat(np.arange(times), len(table)) * len(split.images)).astype(np.int32)
+        )
+
+    images = split.images.take(np.tile(np.arange(len(split.images)), times))
+    return replace(split, images=images, boxes=tiled(split.boxes)), tiled(found)
+
+
+def cost(work: Callable[[], None]) -> str:
+    start = time.perf_counter()
+    work()
+    seconds = time.perf_counter() - start
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{seconds:.1f} s, {peak / 1e6:.0f} MB"
+
+
+if __name__ == "__main__":
+    log.disabled = True
+    data, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
+    {part.__name__: part for part in (boxes, trainer, labels, tables, scale)}[sys.argv[3]](data, folder, *sys.argv[4:])

@@ -1,0 +1,193 @@
+"""The export as other tools load it, and the decisions that it obeys."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image, ImageOps
+from pycocotools.coco import COCO
+
+from tests.support import coco, contents, picture, write
+
+HEADER = "dataset,split,image,kind,label,suggested,score,x,y,width,height,decision\n"
+BOXES = {
+    "a": [(1, 1, (10, 20, 30, 40)), (1, 2, (50, 50, 20, 10)), (2, 1, (0, 0, 50, 50), True)],
+    "b": [(2, 1, (5, 5, 10, 80))],
+}
+EXPECTED = {"a/1.png": [("cat", 10, 20, 30, 40), ("dog", 50, 50, 20, 10)], "a/2.png": [], "b/1.png": []}
+EXPECTED |= {"b/2.png": [("dog", 5, 5, 10, 80)]}
+
+
+@pytest.fixture
+def config(tmp_path):
+    datasets = {}
+    for name, labels in (("a", ["cat", "dog"]), ("b", ["hound"])):
+        for split in ("train", "val"):
+            write(tmp_path / name / split / "boxes.json", coco(labels, BOXES[name], images=2))
+            for image in (1, 2):
+                picture(tmp_path / name / split / f"{image}.png")
+        datasets[name] = {split: {"annotations": f"{name}/{split}/boxes.json"} for split in ("train", "val")}
+    write(tmp_path / "names.csv", "class,a,b\ncat,cat,\ndog,dog,hound\n")
+    return write(tmp_path / "c.yaml", {"datasets": datasets, "label_space": "names.csv"})
+
+
+@pytest.fixture
+def export(cli, config, tmp_path):
+    """Made with --copy, and then moved away from sources that are gone."""
+    outcome = cli("export", config, "--output", tmp_path / "out", "--copy")
+    assert "in the 2 training images of b, any object of 1 classes: cat (1 boxes" in outcome.err
+    for name in "ab":
+        shutil.rmtree(tmp_path / name)
+    return (tmp_path / "out").rename(tmp_path / "moved")
+
+
+def boxes_in(file):
+    api = COCO(file)
+    return {
+        image["file_name"]: [
+            (api.cats[box["category_id"]]["name"], *box["bbox"]) for box in api.imgToAnns[key] if not box["iscrowd"]
+        ]
+        for key, image in api.imgs.items()
+    }
+
+
+def test_pycocotools_loads_one_file_with_what_each_image_judges(export):
+    assert boxes_in(export / "annotations/instances_train.json") == EXPECTED
+    content = json.loads((export / "annotations/instances_val.json").read_text())
+    assert [box["id"] for box in content["annotations"]] == [1, 2, 3, 4]
+    assert [(image["id"], image["neg_category_ids"]) for image in content["images"]] == [
+        (1, []),
+        (2, [2]),
+        (3, [2]),
+        (4, []),
+    ]
+    where = json.loads((export / "export.json").read_text())["datasets"]["b"]["splits"]["val"]
+    assert all((export / where["images"] / name).is_file() for name in boxes_in(export / where["annotations"]))
+    assert "| 1 | dog | a:dog, b:hound |  | 2 | 0 |" in (export / "README.md").read_text()
+
+
+@pytest.mark.parametrize("form", ["coco", "yolo"])
+@pytest.mark.filterwarnings("ignore")
+def test_supervision_loads_every_box(export, form):
+    from supervision import DetectionDataset
+
+    images = export / "images/train"
+    if form == "coco":
+        parts = [DetectionDataset.from_coco(str(images), str(export / "annotations/instances_train.json"))]
+    else:
+        paths = ((images / name, export / "labels/train" / name, export / "data.yaml") for name in "ab")
+        parts = [DetectionDataset.from_yolo(*map(str, each)) for each in paths]
+    found = {
+        path.removeprefix(f"{images}/"): [
+            (part.classes[label], *np.round([*box[:2], *box[2:] - box[:2]]))
+            for label, box, is_crowd in zip(
+                boxes.class_id, boxes.xyxy, boxes.data.get("iscrowd", [0] * len(boxes)), strict=True
+            )
+            if not is_crowd
+        ]
+        for part in parts
+        for path, _, boxes in part
+    }
+    assert found == EXPECTED
+
+
+@pytest.mark.parametrize("copies", [(), ("--copy",)])
+def test_hugging_face_datasets_loads_every_box(cli, config, tmp_path, monkeypatch, copies):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    assert cli("export", config, "--output", tmp_path / "out", *copies).code == 0
+    loaded = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    assert list(loaded) == ["train", "validation"]
+    found = [
+        [
+            (("cat", "dog")[label], *box)
+            for label, box in zip(row["objects"]["category"], row["objects"]["bbox"], strict=True)
+        ]
+        for row in loaded["train"]
+    ]
+    assert (found, loaded["train"][0]["image"].size) == (list(EXPECTED.values()), (100, 100))
+
+
+def test_accepted_suggestions_change_the_export_and_no_source(cli, config, tmp_path):
+    rows = [
+        "a,train,1.png,wrong-label,cat,dog,0.9,10,20,30,40,Accept",
+        "a,train,1.png,bad-box,dog,50 50 25 15,0.9,50,50,20,10,accept",
+        "a,train,2.png,missing-box,dog,dog,0.4,60,60,9,9,accept",
+        "a,train,2.png,missing-box,dog,dog,0.4,80,80,9,9,reject",
+        "a,train,2.png,missing-box,dog,dog,0.4,70,70,9,9,",
+        "b,train,1.png,proposed-box,cat,cat,0.95,1,2,3,4,accept",
+        "b,train,2.png,missing-box,hound,hound,0.4,5,5,10,79,accept",
+        "b,train,2.png,wrong-label,hound,hound,0.9,50,50,9,9,accept",
+    ]
+    file, before = write(tmp_path / "decisions.csv", HEADER + "\n".join(rows)), contents(tmp_path / "a")
+    outcome = cli("export", config, f"complete.decisions={file}", "--output", tmp_path / "out")
+    assert "b train has no such box, so these are passed over: line 9." in outcome.err
+    assert boxes_in(tmp_path / "out/annotations/instances_train.json") == EXPECTED | {
+        "a/1.png": [("dog", 10, 20, 30, 40), ("dog", 50, 50, 25, 15)],
+        "a/2.png": [("dog", 60, 60, 9, 9)],
+        "b/1.png": [("cat", 1, 2, 3, 4)],
+    }
+    assert (boxes_in(tmp_path / "out/annotations/instances_val.json"), contents(tmp_path / "a")) == (EXPECTED, before)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a,train,1.png,wrong-label,cat,dgo,1,10,20,30,40,accept", "there is no label 'dgo' here. Did you mean 'dog'"),
+        ("a,train,1.png,wrong-label,cat,dog,1,10,20,30,40,maybe", "should be accept, reject or empty"),
+        ("a,test,1.png,wrong-label,cat,dog,1,10,20,30,40,accept", "no test split of a data set 'a'"),
+        ("a,train,1.png,bad-box,cat,dog,1,10,20,30,40,accept", "a bad-box also needs one in `suggested`"),
+        ("a,train,1.png,wrong,cat,dog,1,10,20,30,40,accept", "there is no kind 'wrong'"),
+    ],
+)
+def test_a_bad_decision_is_refused_before_anything_is_written(cli, config, tmp_path, row, message):
+    file = write(tmp_path / "decisions.csv", HEADER + row)
+    outcome = cli("export", config, f"complete.decisions={file}", "--output", tmp_path / "out")
+    assert (outcome.code, (tmp_path / "out").exists()) == (2, False)
+    assert "decisions.csv, line 2: " in outcome.err
+    assert message in outcome.err
+
+
+def test_completing_needs_a_model(cli, config, tmp_path):
+    outcome = cli("export", config, "--output", tmp_path / "out", "--complete")
+    assert (outcome.code, "run `unidist run`" in outcome.err) == (2, True)
+
+
+def one_set(tmp_path, content, **settings):
+    write(tmp_path / "names.csv", "class,images\ncat,cat\n")
+    dataset = {"train": {"annotations": str(write(tmp_path / "set/train.json", content))}} | settings
+    return write(tmp_path / "c.yaml", {"datasets": {"images": dataset}, "label_space": "names.csv"})
+
+
+def test_a_yolo_trainer_finds_each_label_on_its_object(cli, tmp_path):
+    content, exif = coco(["cat"], [(image, 1, (0, 0, 20, 10)) for image in (1, 2, 3)], images=3), Image.Exif()
+    exif[0x0112] = 6
+    for image, name in zip(content["images"], ("images/a.jpg", "images/a.png", "b.jfif"), strict=True):
+        image |= {"file_name": name, "width": 80, "height": 40}
+        pixels = Image.new("L", (80, 40))
+        pixels.paste(255, (0, 0, 20, 10))
+        pixels.save(write(tmp_path / "set" / name, ""), exif=exif)
+    outcome = cli("export", one_set(tmp_path, content), "--output", tmp_path / "out", "--format", "yolo")
+    assert "No data set has a `val` split" in outcome.err
+    folder = tmp_path / "out" / yaml.safe_load((tmp_path / "out/data.yaml").read_text())["train"]
+    files = [file for file in folder.rglob("*") if file.suffix in (".jpg", ".png")]
+    assert len(files) == 3
+    for file in files:
+        labels = type(file)("/labels/".join(str(file).rsplit("/images/", 1))).with_suffix(".txt")
+        _, x, y, *_ = map(float, labels.read_text().split())
+        image = ImageOps.exif_transpose(Image.open(file))
+        assert image.getpixel((x * image.width, y * image.height)) > 200
+
+
+def test_an_unknown_size_is_left_out_and_fractions_are_never_written_as_pixels(cli, tmp_path):
+    config = one_set(tmp_path, coco(["cat"], [(1, 1, (0, 0, 20, 10))], size=0))
+    assert "1 images are exported without a size" in cli("export", config, "--output", tmp_path / "out").err
+    assert json.loads((tmp_path / "out/images/train.json").read_text())["images"] == [{"id": 1, "file_name": "1.png"}]
+
+    write(tmp_path / "labels/a.txt", "0 .5 .5 .2 .2")
+    yolo = (f"datasets.images.train.annotations={tmp_path}/labels", "datasets.images.names=[cat]")
+    assert "fractions of images that were not found" in cli("export", config, *yolo, "--output", tmp_path / "again").err
+    assert "would become part of images" in cli("export", config, *yolo, "--output", tmp_path / "labels/new").err

@@ -1,0 +1,161 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools.mask import iou
+
+from tests.support import coco, read_dataset, write
+from unidist.completion.box_issues import box_issues
+from unidist.completion.calibration import Band, calibrate, confidence
+from unidist.completion.overlaps import overlaps
+from unidist.completion.partial import partly_labelled
+from unidist.completion.proposals import complete, without
+from unidist.completion.wrong_labels import chance_of_error, held_out_probabilities
+from unidist.data.table import Detections
+from unidist.data.targets import Targets
+from unidist.labelspace.space import LabelSpace, UnifiedClass
+from unidist.scoring.thresholds import Judged
+
+ANIMAL, CAR, CAT, DOG, BUS, LAMP = range(6)
+NAMES = ("animal", "car", "cat", "dog", "bus", "lamp")
+SPACE = LabelSpace(tuple(UnifiedClass(name, (), (ANIMAL,) if name in ("cat", "dog") else ()) for name in NAMES))
+BANDS = dict.fromkeys(range(5), Band(doubtful=0.3, sure=0.8))
+HERE, THERE = (0, 0, 40, 40), (50, 50, 40, 40)
+
+
+def split_of(folder, names, boxes, images=1, **settings):
+    file = write(folder / "train.json", coco(names, boxes, images))
+    return read_dataset(folder, train={"annotations": str(file)}, **settings)[0].splits["train"]
+
+
+def detections(*rows):
+    """Each row is an image's row, a class, a box and a score."""
+    image, label, xywh, score = zip(*rows, strict=True)
+    return Detections(np.array(image, np.int32), np.array(label, np.int32), np.array(xywh, float), np.array(score))
+
+
+def completed(split, found):
+    classes = [NAMES.index(label.name) for label in split.labels]
+    targets = complete(Targets.of(split, classes), found, BANDS, SPACE)
+    boxes = targets.annotations.boxes
+    kinds = np.where(boxes.crowd, "ignored", np.where(np.isnan(targets.score), "drawn", "model"))
+    return targets, [
+        (NAMES[targets.classes[label]], tuple(xywh), kind)
+        for label, xywh, kind in zip(boxes.label, boxes.xywh.tolist(), kinds.tolist(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("found", "added"),
+    [
+        ([(BUS, THERE, 0.8)], [("bus", THERE, "model")]),
+        ([(BUS, THERE, 0.5)], [("bus", THERE, "ignored")]),
+        ([(BUS, THERE, 0.2)], []),
+        ([(LAMP, THERE, 1.0)], []),  # It has no band.
+        ([(CAR, THERE, 1.0)], []),  # People have labelled every car.
+        ([(BUS, (1, 1, 40, 40), 1.0)], []),  # That is the car.
+        ([(BUS, (0, 0, 40, 70), 1.0)], [("bus", (0, 0, 40, 70), "ignored")]),
+        ([(BUS, (0, 0, 10, 10), 1.0)], [("bus", (0, 0, 10, 10), "model")]),
+        ([(ANIMAL, THERE, 1.0), (DOG, THERE, 0.85), (CAT, THERE, 0.9)], [("cat", THERE, "model")]),
+        ([(ANIMAL, THERE, 1.0), (CAT, THERE, 0.5)], [("animal", THERE, "model")]),
+    ],
+)
+def test_what_is_added_beside_a_drawn_car(tmp_path, found, added):
+    targets, boxes = completed(split_of(tmp_path, ["car"], [(1, 1, HERE)]), detections(*((0, *row) for row in found)))
+    assert boxes == [("car", HERE, "drawn"), *added]
+    assert sorted(targets.classes[targets.judged_in(0)]) == [ANIMAL, CAR, CAT, DOG, BUS]
+
+
+def test_a_parents_box_takes_the_childs_label_and_stays_where_it_was_drawn(tmp_path):
+    split = split_of(tmp_path, ["animal"], [(1, 1, HERE), (1, 1, THERE)])
+    found = detections(
+        (0, CAT, (2, 2, 40, 40), 0.9), (0, DOG, HERE, 0.85), (0, DOG, THERE, 0.5), (0, CAT, (60, 0, 9, 9), 1)
+    )
+    assert completed(split, found)[1] == [("cat", HERE, "model"), ("animal", THERE, "drawn")]
+
+
+def test_a_partly_labelled_class_is_proposed_only_where_it_has_no_box(tmp_path):
+    split = split_of(tmp_path, ["car"], [(1, 1, HERE)], images=2, partial=["car"])
+    targets, boxes = completed(split, detections((0, CAR, THERE, 1), (1, CAR, THERE, 1)))
+    assert (boxes[1:], targets.annotations.boxes.image.tolist()) == ([("car", THERE, "model")], [0, 1])
+    assert [[each.tolist() for each in of_image] for of_image in targets.absent_and_incomplete()] == [
+        [[], []],
+        [[], [CAR]],
+    ]
+
+
+def test_a_rejected_box_takes_out_only_its_own_class():
+    found = detections((0, CAT, HERE, 1), (0, DOG, HERE, 1), (1, CAT, HERE, 1), (0, CAT, THERE, 1))
+    kept = without(found, detections((0, CAT, (3, 3, 40, 40), 1)))
+    assert (kept.label.tolist(), kept.image.tolist()) == ([DOG, CAT, CAT], [0, 1, 0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_overlaps_are_those_of_pycocotools(seed):
+    random = np.random.default_rng(seed)
+    first, second = (
+        detections(*((random.integers(3), 0, random.uniform(5, 30, 4), 1) for _ in range(40))) for _ in "ab"
+    )
+    expected = iou(first.xywh, second.xywh, [0] * 40) * (first.image[:, None] == second.image)
+    pairs, found = overlaps(first, second, 0.2), np.zeros((40, 40))
+    found[pairs.detection, pairs.box] = pairs.iou
+    np.testing.assert_allclose(found, np.where(expected >= 0.2, expected, 0))
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 20), st.sampled_from([True] * 5 + [False])), max_size=60), st.floats(0.3, 0.95)
+)
+def test_the_threshold_is_the_lowest_that_keeps_the_precision(outcomes, precision):
+    def keeps(threshold):
+        kept = [is_hit for score, is_hit in outcomes if score >= threshold]
+        return sum(kept) / (len(kept) + 1) >= precision
+
+    parts = [Judged(np.array([score], float), np.array([is_hit]), 1) for score, is_hit in outcomes]
+    band = calibrate(parts, precision)
+    assert (band and band.sure) == min((score for score, is_hit in outcomes if is_hit and keeps(score)), default=None)
+    assert band is None or band.doubtful <= band.sure
+
+
+def test_a_detection_is_trusted_by_its_rank_among_the_hits():
+    judged = Judged(np.linspace(1, 0.1, 10), np.ones(10, bool), 10)
+    assert confidence(judged, np.array([0.3, 0.85, 1])).tolist() == pytest.approx([0, 0.6, 1])
+    assert not confidence(Judged(np.ones(3), np.ones(3, bool), 3), np.ones(1)).any()
+
+
+@pytest.mark.parametrize(("drawn_in", "expected"), [(8, [(1, 8, 32)]), (35, []), (40, [])])
+def test_a_label_that_most_of_its_images_lack_is_partial(tmp_path, drawn_in, expected):
+    drawn = [*((image, 1, HERE) for image in range(1, 41)), *((image, 2, THERE) for image in range(1, drawn_in + 1))]
+    found = detections(*((image, label, box, 0.9) for image in range(40) for label, box in ((7, HERE), (3, THERE))))
+    split = split_of(tmp_path, ["helmet", "person"], drawn, images=40)
+    assert list(partly_labelled(split, found)) == expected
+    assert list(partly_labelled(replace(split, partial=(1,)), found)) == []
+
+
+def test_a_sure_detection_near_a_lonely_box_is_a_bad_box_and_elsewhere_a_missing_one(tmp_path):
+    split = split_of(
+        tmp_path, ["cat", "dog"], [(1, 1, HERE), (2, 1, (0, 0, 40, 15)), (3, 2, HERE), (4, 1, HERE, True)], 4
+    )
+    found = detections(
+        *((image, 0, HERE, 1) for image in range(4)), (0, 0, (0, 0, 40, 15), 1), (0, 0, THERE, 0.5), (1, 0, THERE, 0)
+    )
+    assert [
+        (row.image, row.kind, row.label, row.suggested, row.score, row.xywh) for row in box_issues(split, found)
+    ] == [
+        ("2.png", "bad-box", "cat", "0.0 0.0 40.0 40.0", 0.5, (0, 0, 40, 15)),
+        ("1.png", "missing-box", "cat", "cat", 0.25, THERE),
+    ]
+
+
+def test_a_wrong_label_is_found_though_its_image_has_it_many_times():
+    random = np.random.default_rng(0)
+    true, image = np.arange(400) % 4, np.arange(400) // 4
+    features = np.eye(4, 50)[true] + random.normal(0, 0.1, (400, 50))
+    true, image = np.append(true, [0] * 9 + [4]), np.append(image, [100] * 9 + [101])
+    features = np.vstack([features, *[features[0] + 0.3 * np.eye(50)[9]] * 9, features[1]]).astype(np.float32)
+    given = true.copy()
+    given[400:409] = 1
+    probabilities = held_out_probabilities(features, given, image, 5)
+    assert np.flatnonzero(chance_of_error(probabilities, given) > 0.1).tolist() == list(range(400, 409))
+    assert probabilities.argmax(axis=1).tolist() == true.tolist()  # The last has no peers, and is left in peace.

@@ -1,0 +1,155 @@
+"""YOLO: a folder of text files, one for each image, or a split list of images."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import yaml
+
+from unidist.console import log, track
+from unidist.data.checks.problems import Problems
+from unidist.data.formats.cache import cached
+from unidist.data.formats.common import (
+    BoxCollector,
+    Fault,
+    Reading,
+    SplitSource,
+    images_by_stem,
+    parse_each,
+    stamps_of,
+    without_suffix,
+)
+from unidist.data.formats.layout import AnnotationFormat, Sureness, starts_like
+from unidist.data.formats.yolo.layout import declared_layouts, is_image_list, pairs_in_folder, pairs_in_list
+from unidist.data.formats.yolo.names import MOST_CLASSES, ClassNames, find_names, read_name_list
+from unidist.data.formats.yolo.rows import long_rows_in, parse_rows
+from unidist.data.labels import Label, plain_name
+from unidist.data.table import Annotations, Images, run_starts
+from unidist.data.targets import Targets
+from unidist.storage import Location
+
+_FILES_TO_TELL_BY = 64
+
+
+def read_yolo(request: SplitSource, problems: Problems) -> Reading:
+    source = request.source
+    if source.is_folder() and (source / "labels").is_folder():  # as Roboflow has for each split
+        source = source / "labels"
+    pair_up = pairs_in_folder if source.is_folder() else pairs_in_list
+    image_folder, pairs = pair_up(source, request.split.images, problems)
+    stems = sorted(pairs)
+    files = {image: file for image, stem in enumerate(stems) if (file := pairs[stem][1])}
+    classes = find_names(request.config.names, source, next(iter(files.values()), source).parent, problems)
+    classes, of_folders = _with_folders_own_lists(classes, list(files.values()))
+
+    images = images_by_stem(stems, [pairs[stem][0] for stem in stems], np.zeros((len(stems), 2)))
+    found = cached(
+        source,
+        stamps_of(list(files.values())),
+        [request.dataset, classes, of_folders, stems, list(files)],
+        partial(_parse_all, request, classes, of_folders, images, files),
+        problems,
+    )
+    boxes = found.boxes
+    annotations = replace(found, images=images, image_folder=image_folder)
+    return Reading(annotations, lambda box: (files[boxes.image[box]], f"line {boxes.id[box]}"))
+
+
+def _with_folders_own_lists(classes: ClassNames, files: Sequence[Location]) -> tuple[ClassNames, dict[str, list[int]]]:
+    """labelImg numbers each folder's classes anew. Return all names, and the label of each such folder's ids."""
+    folders = {file.path.rpartition("/")[0]: file for file in files}
+    lists = {path: file.parent / "classes.txt" for path, file in folders.items()} if len(folders) > 1 else {}
+    own = {path: read_name_list(file) for path, file in lists.items() if file.is_file()}
+    if len(set(own.values())) < 2 and len(own) in (0, len(folders)):
+        return classes, {}
+    names = list(classes.names or ())
+    position = {plain_name(name): index for index, name in enumerate(names)}
+    for name in (name for of_folder in own.values() for name in of_folder):
+        if position.setdefault(plain_name(name), len(names)) == len(names):
+            names.append(name)
+    labels = {path: [position[plain_name(name)] for name in of_folder] for path, of_folder in own.items()}
+    return classes._replace(names=tuple(names)), labels
+
+
+def _parse_all(
+    request: SplitSource,
+    classes: ClassNames,
+    of_folders: Mapping[str, Sequence[int]],
+    images: Images,
+    files: dict[int, Location],
+    problems: Problems,
+) -> Annotations:
+    collector, extras, names, all_files = BoxCollector(), Counter[str](), classes.names, list(files.values())
+    usual_labels = range(len(names) if names else MOST_CLASSES)
+    long_rows = (
+        "keypoints" if classes.has_keypoints else long_rows_in(all_files[:: len(files) // _FILES_TO_TELL_BY + 1])
+    )
+    for image, rows in zip(
+        files, parse_each(all_files, partial(parse_rows, long_rows=long_rows), problems), strict=True
+    ):
+        labels = of_folders.get(files[image].path.rpartition("/")[0], usual_labels)
+        for row in rows or ():
+            if isinstance(row, Fault):
+                problems.error("unreadable", files[image], row.record, row.message)
+            elif row.label < len(labels):
+                collector.add(image, row.line, labels[row.label], row.xywh, mask=row.polygon)
+                extras[row.extra] += 1
+            else:
+                message = f"class {row.label} has no name; ids count from 0. Add it to `names`."
+                problems.error("unknown-class", files[image], f"line {row.line}", message)
+    for extra in sorted(extras.keys() - {""}):
+        doubt = "" if extra == "keypoints" else " They may be a detector's predictions."
+        message = f"{extras[extra]} rows end with {extra}, and are read without that.{doubt}"
+        problems.warn("extra-columns", request.source, None, message)
+    boxes = collector.boxes()
+    if names is None:
+        problems.warn("unnamed-classes", request.source, None, "found no class names, so ids stand in. Set `names`.")
+        names = tuple(map(str, range(max(classes.number, boxes.label.max(initial=-1) + 1))))
+    all_labels = tuple(Label(request.dataset, str(index), name) for index, name in enumerate(names))
+    return Annotations(request.source, all_labels, images, boxes, in_pixels=False, masks_in_pixels=False)
+
+
+def write_yolo(targets: Targets, label_folder: Location) -> None:
+    """Write a label file for each image. YOLO has no crowds, so those are left out."""
+    split = targets.annotations
+    boxes = split.boxes.take(np.argsort(split.boxes.image, kind="stable"))
+    size = np.maximum(split.images.size[boxes.image], 1)
+    low = np.clip(boxes.xywh[:, :2] / size, 0, 1)
+    high = np.clip((boxes.xywh[:, :2] + boxes.xywh[:, 2:]) / size, 0, 1)
+    centred = np.hstack([(low + high) / 2, high - low])
+    is_inside = (high > low).all(axis=1)
+    if not is_inside.all():
+        log.warning(
+            "%s: %d boxes are outside their image, so YOLO's files lack them.", split.source, (~is_inside).sum()
+        )
+
+    first = run_starts(boxes.image, len(split.images))
+    with track(f"Exporting the labels of {split.title}", len(split.images)) as tracker:
+        for image, name in enumerate(split.images.file.to_pylist()):
+            lines = []
+            for row in range(first[image], first[image + 1]):
+                if is_inside[row] and not boxes.crowd[row]:
+                    numbers = " ".join(f"{value:.6f}" for value in centred[row])
+                    lines.append(f"{targets.classes[boxes.label[row]]} {numbers}\n")
+            (label_folder / f"{without_suffix(name)}.txt").write("".join(lines).encode())
+            tracker.advance()
+
+
+def write_data_yaml(splits: Sequence[str], names: Sequence[str], file: Location) -> None:
+    if lacking := [split for split in ("train", "val") if split not in splits]:
+        log.warning("No data set has a `%s` split, and Ultralytics refuses %s without one. Add one.", lacking[0], file)
+    content = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(names))}
+    file.write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
+
+
+FORMAT = AnnotationFormat(
+    read_yolo,
+    (".txt",),
+    starts_like(r"^\s*\d[\d.,e+]*([ \t;]+-?[\d.][\d.,e+-]*){4}", 256),
+    has_file_per_image=True,
+    is_split_list=is_image_list,
+    declared=declared_layouts,
+    sureness=Sureness.PAIRED,
+)
