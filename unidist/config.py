@@ -120,6 +120,13 @@ class Config(JobConfig):
     def has_predictions(self) -> bool:
         return any(dataset.predictions for dataset in self.datasets.values())
 
+    @property
+    def offers_images(self) -> bool:
+        """Whether it names images or a training split. Images that merely lie near validation files only give sizes."""
+        datasets = self.datasets.values()
+        parts = (part for dataset in datasets for split in dataset.splits.values() for part in split.sources)
+        return any(dataset.train for dataset in datasets) or any(part.images for part in parts)
+
 
 Job = TypeVar("Job", bound=JobConfig)
 

@@ -57,7 +57,7 @@ def settle_classes(
     first = next(iter(splits))
     listed = list(splits[first].labels)
     defined = len(listed)
-    places = {key: _find_or_append(split.labels, listed, defined) for key, split in splits.items()}
+    places = {key: _find_or_append(split.labels, listed, defined, config.class_names) for key, split in splits.items()}
     box_counts = {key: np.bincount(places[key], split.boxes_per_label(), len(listed)) for key, split in splits.items()}
 
     new_names = {_find(old, listed, name, "rename"): new for old, new in config.rename.items()}
@@ -82,10 +82,11 @@ def settle_classes(
     return Classes(labels, tuple(listed[:defined]), tuple(targets[:defined].tolist())), relabelled
 
 
-def _find_or_append(labels: Sequence[Label], listed: list[Label], defined: int) -> Indices:
+def _find_or_append(labels: Sequence[Label], listed: list[Label], defined: int, named: set[str]) -> Indices:
     """Return the position of each of a split's categories in `listed`, appending those that are new.
 
     A category is found by its id and name, else by a unique name, else by its id if either side has no name.
+    A name may be spelt otherwise, unless the config has `named` that spelling.
     """
     by_id = {label.id: position for position, label in enumerate(listed[:defined])}
     by_name: dict[str, list[int]] = {}
@@ -96,9 +97,8 @@ def _find_or_append(labels: Sequence[Label], listed: list[Label], defined: int) 
     places = []
     for label in labels:
         same_id = by_id.get(label.id)
-        namesakes = by_name.get(label.name) or (
-            by_spelling.get(plain_name(label.name), []) if len(label.name) > 1 else []
-        )
+        is_exact = label.name in by_name or label.name in named or len(label.name) < 2
+        namesakes = by_name.get(label.name, []) if is_exact else by_spelling.get(plain_name(label.name), [])
         if same_id is not None and listed[same_id].name == label.name:
             places.append(same_id)
         elif len(namesakes) == 1:

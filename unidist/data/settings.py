@@ -109,6 +109,11 @@ class DataConfig(Settings):
         return {name: split for name, split in splits.items() if split is not None}
 
     @property
+    def class_names(self) -> set[str]:
+        """The names of classes that these settings use."""
+        return {*(self.names or ()), *(self.keep or ()), *self.drop, *self.rename}
+
+    @property
     def holdouts(self) -> dict[str, float]:
         """The share of the training images that each holdout takes, by split."""
         return {name: split.holdout for name, split in self.splits.items() if split.holdout}

@@ -18,7 +18,7 @@ def with_one_spelling(split: Annotations, config: DataConfig, problems: Problems
     spellings: dict[str, list[int]] = {}
     for position, label in enumerate(split.labels):
         spellings.setdefault(plain_name(label.name), []).append(position)
-    named, heir = {*(config.names or ()), *config.rename}, np.arange(len(split.labels))
+    named, heir = config.class_names, np.arange(len(split.labels))
     for plain, positions in spellings.items():
         labels = [split.labels[position] for position in positions]
         names = list(dict.fromkeys(label.name for label in labels if not label.is_heading))
@@ -26,7 +26,8 @@ def with_one_spelling(split: Annotations, config: DataConfig, problems: Problems
             continue
         outcome = "stay apart, since they have ids. `rename` makes them one"
         if all(label.id == label.name for label in labels):
-            heir[positions] = positions[split.boxes_per_label()[positions].argmax()]
+            counts = split.boxes_per_label()
+            heir[positions] = max(positions, key=lambda each: (counts[each], split.labels[each].name == plain))
             outcome = "are taken for one class. `rename` keeps them apart"
         problems.warn("same-name", split.source, None, f"{' and '.join(map(ascii, names))} {outcome}.")
 

@@ -34,6 +34,7 @@ class PredictionJob:
     model: Location
     device: str
     task: Task | None = None
+    precision: str = "float32"  # in which to `encode`
 
 
 def predict(job: PredictionJob, shard: Shard) -> Arrays:
@@ -51,7 +52,8 @@ def encode(job: PredictionJob, shard: Shard) -> Arrays:
     except UndecodableError as error:
         log.warning("%s, and is skipped.", error)
         return {}
-    return features_arrays(model.encode(pixels))
+    with torch.autocast(job.device, getattr(torch, job.precision), enabled=job.precision != "float32"):
+        return features_arrays(model.encode(pixels))
 
 
 def outputs(model: Model, shard: Shard) -> Iterator[Output]:

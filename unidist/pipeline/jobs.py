@@ -216,6 +216,7 @@ def prepare(
     """Return the workspace with the config's workers, the plan with its preset resolved, and the checked data."""
     config, cluster = plan.config, workspace.cluster
     workspace = replace(workspace, gpu=config.train.gpu, workers=config.train.workers, cost_actors=config.unify.actors)
+    workspace = replace(workspace, precision=config.train.precision)
     if workspace.publisher is not None:  # A job should fail at once on machines that cannot suffice.
         if isinstance(config.unify.actors, int) and config.unify.actors:
             cluster.require("unify.actors", config.unify.actors)

@@ -44,7 +44,8 @@ class Plan:
 
     @property
     def hears_witnesses(self) -> bool:
-        return self.learns and self.config.unify.cost == "auto"
+        is_for_result_files = self.origin is Origin.RESULT_FILES and not self.config.offers_images
+        return self.learns and self.config.unify.cost == "auto" and not is_for_result_files
 
     @property
     def has_partitioned_model(self) -> bool:

@@ -15,6 +15,7 @@ from unidist.state.access import Access
 from unidist.state.record import recording
 from unidist.state.stage import Stage
 from unidist.storage import Location
+from unidist.training.recipe import Precision
 
 _RAYS_UPLOADS = "/runtime_resources/working_dir_files/"
 
@@ -29,6 +30,7 @@ class Workspace:
     gpu: Literal["auto"] | bool = "auto"
     workers: Literal["auto"] | int = "auto"
     cost_actors: Literal["auto"] | int = "auto"
+    precision: Precision = "float32"  # of a frozen backbone
 
     def stage(self, name: str, **inputs: object) -> Stage:
         return Stage(self.output, name, **inputs)

@@ -127,7 +127,7 @@ class TrainConfig(Settings):
     optimizer: Literal["adamw", "sgd"] | None = None
     """The default is `adamw` under `cosine`, else `sgd`."""
     precision: Precision = "float32"
-    """Of the forward pass. The weights stay in float32."""
+    """Of the forward pass in training, and of a frozen backbone. The weights stay in float32."""
     sampling: Literal["even", "size", "novelty"] | dict[str, PositiveFloat] = "even"
     """How often each data set is drawn: equally; by its number of images; by how many of its labels the `model` does
     not find yet; or by ratios, where one that is not named has 1."""

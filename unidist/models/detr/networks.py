@@ -99,13 +99,17 @@ class OriginalNetwork(Network):
         )
         earlier = decoded.hidden_states[1:-1] if self.training else ()
         states = torch.stack([*map(body.decoder.layernorm, earlier), decoded.last_hidden_state])
-        return Answers(self.detector.class_labels_classifier(states), self.detector.bbox_predictor(states).sigmoid())
+        with torch.autocast(states.device.type, enabled=False):  # bfloat16 would round a box by several pixels.
+            boxes = self.detector.bbox_predictor(states.float()).sigmoid()
+            return Answers(self.detector.class_labels_classifier(states.float()), boxes)
 
     def classifiers(self) -> list[nn.Linear]:
         return [self.detector.class_labels_classifier]
 
     def freeze(self) -> None:
         super().freeze()
+        # On so few tokens, a CPU does plain attention quicker than the fused kernel, above all backward.
+        self.detector.set_attn_implementation({"": "eager"})
         # The feed-forward weights are three quarters of the transformer. It learns about as well without them.
         for layer in (*self.detector.model.encoder.layers, *self.detector.model.decoder.layers):
             layer.mlp.fc1.weight.requires_grad = layer.mlp.fc2.weight.requires_grad = False

@@ -32,7 +32,7 @@ def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> A
         from unidist.models.prediction import PredictionJob, encode
 
         shards = {name: [(row, *split.image_file(row))] for row, name in enumerate(names)}
-        job = PredictionJob(model.stage.verified(), "cuda" if workspace.on_gpu else "cpu")
+        job = PredictionJob(model.stage.verified(), "cuda" if workspace.on_gpu else "cpu", None, workspace.precision)
         mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)
         write_shards(stage, shards, mapper, encode, job, f"Encoding {split.title}")
     sizes = stage.folder.files()

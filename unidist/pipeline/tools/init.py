@@ -12,7 +12,7 @@ from unidist.console import log
 from unidist.data.formats.discovery import find_splits
 from unidist.data.settings import DataConfig, SplitConfig
 from unidist.errors import InputError
-from unidist.pipeline.tools.model_choice import ModelChoice, choose_model
+from unidist.pipeline.tools.model_choice import ModelChoice, choose_model, has_bfloat16_units
 from unidist.storage import Location
 from unidist.training.settings import CPU_MODEL
 
@@ -56,9 +56,12 @@ def _train_section(choice: ModelChoice) -> str:
     )
     if choice.model is None:
         return f"\n{reason}\n# train: {{model: {CPU_MODEL}}}\n"
-    is_short = choice.model == CPU_MODEL
-    sampling = "  sampling: novelty  # A short training goes mostly to what this model does not find yet.\n"
-    return f"\n{reason}\ntrain:\n  model: {choice.model}\n{sampling if is_short else ''}"
+    lines = [f"model: {choice.model}"]
+    if choice.model == CPU_MODEL:
+        lines.append("sampling: novelty  # A short training goes mostly to what this model does not find yet.")
+        if has_bfloat16_units():
+            lines.append("precision: bfloat16  # This CPU has AMX. On one without, take the line out.")
+    return f"\n{reason}\ntrain:\n" + "".join(f"  {line}\n" for line in lines)
 
 
 def _split_settings(split: SplitConfig, start: Location) -> object:

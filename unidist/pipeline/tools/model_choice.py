@@ -9,6 +9,7 @@ from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.settings import DataConfig
 from unidist.data.table import Annotations
 from unidist.pipeline.packages import missing_packages
+from unidist.storage import locate
 from unidist.training.settings import CPU_MODEL, GPU_MODEL
 
 _CROWDED = 12  # objects in the median image
@@ -41,6 +42,10 @@ def suited_to_cpus(splits: Iterable[Annotations]) -> ModelChoice:
         return ModelChoice(None, f"A typical object spans {side:.1%} of its image. " + cascade.format("tiny objects"))
     reason = "This machine has no GPU, and the objects are neither tiny nor crowded, so a trained DETR is fine-tuned."
     return ModelChoice(CPU_MODEL, reason)
+
+
+def has_bfloat16_units() -> bool:
+    return b"amx_bf16" in (locate("/proc/cpuinfo").read_if_present() or b"")
 
 
 def _objects_per_image(split: Annotations) -> float:
