@@ -197,6 +197,14 @@ def with_changed_labels(checked: CheckedData, seed: int) -> tuple[CheckedData, d
     return replace(checked, datasets=datasets), changed
 
 
+def names_by_place(checked: CheckedData, chosen: dict[str, np.ndarray]) -> Iterator[tuple[tuple, str]]:
+    for split in (split for dataset in checked.datasets for split in dataset.splits.values()):
+        boxes = split.boxes
+        for row in np.flatnonzero(chosen[split.title]):
+            xywh = (round(side, 2) for side in boxes.xywh[row].tolist())
+            yield (split.title, split.images.file[boxes.image[row]].as_py(), *xywh), split.labels[boxes.label[row]].name
+
+
 def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
     """No model has been trained on the changed labels, so the audit has the pretrained detector alone."""
     from cleanlab.rank import get_label_quality_scores
@@ -211,16 +219,7 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
         teacher = pretrained_model(workspace, settings.train)
         for seed in seeds:
             checked, changed = with_changed_labels(whole, int(seed))
-            true_names = {
-                (
-                    split.title,
-                    split.images.file[split.boxes.image[row]].as_py(),
-                    *(round(side, 2) for side in split.boxes.xywh[row].tolist()),
-                ): split.labels[split.boxes.label[row]].name
-                for dataset in whole.datasets
-                for split in dataset.splits.values()
-                for row in np.flatnonzero(changed[split.title])
-            }
+            true_names = dict(names_by_place(whole, changed))
             top = audit_data(workspace, settings, checked, space, None).issues[: len(true_names)]
             found = [
                 (true_names.get((f"{row.dataset} {row.split}", row.image, *row.xywh)), row.suggested) for row in top
@@ -270,29 +269,21 @@ def scale(data: Path, folder: Path, family: str, seed: str) -> None:
             classes = space.class_ids(split.labels)
             complete(Targets.of(split, classes), found, bands, space)
             own = found.take(np.flatnonzero(np.isin(found.label, classes)))
-            list(
-                box_issues(
-                    split,
-                    replace(
-                        own, label=np.argmax(own.label[:, None] == classes, axis=1), score=own.score * (own.score > 0.9)
-                    ),
-                )
-            )
-            random = np.random.default_rng(0)
-            features = random.normal(size=(len(classes), 384))[split.boxes.label] + 4 * random.normal(
-                size=(len(split.boxes), 384)
-            )
-            held_out_probabilities(
-                (features / 80).astype(np.float32), split.boxes.label, split.boxes.image, len(classes)
-            )
+            label = np.argmax(own.label[:, None] == classes, axis=1)
+            list(box_issues(split, replace(own, label=label, score=own.score * (own.score > 0.9))))
+            held_out_probabilities(planted_features(split), split.boxes.label, split.boxes.image, len(classes))
 
     work(1)
     for times in (1, 10):
-        count, detections = (
-            times * sum(len(table) for table in tables)
-            for tables in zip(*((split.boxes, found) for split, found in splits), strict=True)
-        )
+        count = times * sum(len(split.boxes) for split, _ in splits)
+        detections = times * sum(len(found) for _, found in splits)
         print(f"{count:,} boxes and {detections:,} detections: {cost(lambda times=times: work(times))}")
+
+
+def planted_features(split: Annotations) -> np.ndarray:
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(len(split.labels), 384))[split.boxes.label]
+    return ((centres + 4 * random.normal(size=centres.shape)) / 80).astype(np.float32)
 
 
 def repeated(split: Annotations, found: Detections, times: int) -> tuple[Annotations, Detections]:

@@ -7,15 +7,17 @@ from hypothesis import strategies as st
 from pycocotools.mask import iou
 
 from tests.support import coco, read_dataset, write
+from tests.witnesses.planted import plant
 from unidist.completion.box_issues import box_issues
 from unidist.completion.calibration import Band, calibrate, confidence
 from unidist.completion.overlaps import overlaps
 from unidist.completion.partial import partly_labelled
 from unidist.completion.proposals import complete, without
+from unidist.completion.styles import PARTS, WHOLE, style_notes
 from unidist.completion.wrong_labels import chance_of_error, held_out_probabilities
 from unidist.data.table import Detections
 from unidist.data.targets import Targets
-from unidist.labelspace.space import LabelSpace, UnifiedClass
+from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes
 from unidist.scoring.thresholds import Judged
 
 ANIMAL, CAR, CAT, DOG, BUS, LAMP = range(6)
@@ -159,3 +161,14 @@ def test_a_wrong_label_is_found_though_its_image_has_it_many_times():
     probabilities = held_out_probabilities(features, given, image, 5)
     assert np.flatnonzero(chance_of_error(probabilities, given) > 0.1).tolist() == list(range(400, 409))
     assert probabilities.argmax(axis=1).tolist() == true.tolist()  # The last has no peers, and is left in peace.
+
+
+@pytest.mark.parametrize(("upper_part", "notes"), [("h", 1), ("f", 0)])
+def test_a_label_whose_upper_parts_look_like_anothers_boxes_is_drawn_differently(upper_part, notes):
+    def seen(of_heads, of_helmets):
+        return plant({"a": {"hat": of_heads}, "b": {"helmet": of_helmets}})
+
+    labels, whole = seen("hf", "h")
+    by_part = dict.fromkeys(PARTS, seen("f", "x")[1]) | {WHOLE: whole, "upper parts": seen(upper_part, "x")[1]}
+    found = list(style_notes(by_part, labels, LabelSpace(name_classes([(0, 1)], labels))))
+    assert ["a:hat and b:helmet" in note and "upper parts" in note for note in found] == [True] * notes

@@ -108,7 +108,7 @@ def test_the_training_split_is_never_passed_over(cli, small_demo, tmp_path):
     [
         (3, 100, False, "facebook/detr-resnet-50", "no GPU"),
         (30, 100, False, None, "30 objects"),
-        (3, 10, False, None, "spans 2.0%"),
+        (3, 40, False, None, "spans 8.0%"),
         (30, 10, True, "PekingU/rtdetr_v2_r50vd", "has a GPU"),
     ],
 )

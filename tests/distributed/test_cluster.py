@@ -7,7 +7,7 @@ import pytest
 from unidist.console import log, track
 from unidist.distributed import cluster as cluster_module
 from unidist.distributed.cluster import Cluster
-from unidist.errors import InputError
+from unidist.errors import InputError, TrainingError
 from unidist.state.access import Access
 from unidist.storage import locate
 
@@ -87,3 +87,16 @@ def test_training_restarts_after_a_death_but_not_after_bad_input(cluster, tmp_pa
     with pytest.raises(InputError, match=r"^file: cause$"), track("", 1) as tracker:
         cluster.train(loop, tmp_path, 2, tracker, gpu=False)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["gloo cpu"] * 2
+
+
+def test_an_error_that_will_recur_is_not_retried(cluster, tmp_path):
+    def loop(folder, device, report):
+        (folder / str(os.getpid())).touch()
+        raise ValueError("a box is too large")
+
+    with (
+        pytest.raises(TrainingError, match=r"would fail again.*ValueError: a box is too large"),
+        track("", 1) as tracker,
+    ):
+        cluster.train(loop, tmp_path, 1, tracker, gpu=False)
+    assert len(list(tmp_path.iterdir())) == 1

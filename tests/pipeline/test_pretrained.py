@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import unidist
@@ -147,3 +148,16 @@ def test_a_model_keeps_its_thresholds_while_its_successor_is_not_trained(cli, tm
     thresholds = (tmp_path / "run/model/thresholds.json").read_bytes()
     assert cli("evaluate", config, "train.unified_steps=4").code == 0
     assert (tmp_path / "run/model/thresholds.json").read_bytes() == thresholds
+
+
+def test_bfloat16_gives_nearly_the_same_features_and_losses(cli, tmp_path):
+    config, found = make_config(tmp_path, "detr"), []
+    for precision in ("float32", "bfloat16"):
+        outcome = cli("train", config, f"train.precision={precision}", f"output={tmp_path / precision}")
+        assert outcome.code == 0, outcome.err
+        features = min((tmp_path / precision).glob("stages/features/*/*.features"))
+        (losses,) = (tmp_path / precision).glob("stages/partitioned/*/losses.csv")
+        found.append((np.load(features)["0"].astype(float), np.genfromtxt(losses, delimiter=",")[1, :5]))
+    (exact, exact_losses), (rounded, rounded_losses) = found
+    assert 0 < np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+    assert rounded_losses == pytest.approx(exact_losses, rel=0.1)

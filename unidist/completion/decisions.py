@@ -62,15 +62,12 @@ class Decided:
         """Return the box that each decision is about."""
         labels = [self._label(decision.suggestion.label, decision) for decision in decisions]
         named = self._boxes(decisions, labels)
-        pairs = overlaps(named, self.split.boxes, _SAME_BOX_IOU)
-        is_same = (named.label[pairs.detection] == self.split.boxes.label[pairs.box]) & ~self.split.boxes.crowd[
-            pairs.box
-        ]
-        pairs = pairs.take(np.flatnonzero(is_same))
-        pairs = pairs.take(np.argsort(pairs.iou, kind="stable"))
-        rows = {
-            decisions[number]: row for number, row in zip(pairs.detection.tolist(), pairs.box.tolist(), strict=True)
-        }
+        boxes = self.split.boxes
+        pairs = overlaps(named, boxes, _SAME_BOX_IOU)
+        pairs = pairs.take(np.argsort(pairs.iou, kind="stable"))  # The nearest comes last, and stays.
+        is_same = (named.label[pairs.detection] == boxes.label[pairs.box]) & ~boxes.crowd[pairs.box]
+        numbered = zip(pairs.detection[is_same].tolist(), pairs.box[is_same].tolist(), strict=True)
+        rows = {decisions[number]: row for number, row in numbered}
         self._warn_of([decision for decision in decisions if decision not in rows], "box")
         return rows
 

@@ -62,10 +62,8 @@ class Targets:
         image = split.boxes.image[rows[position]]
         order = np.argsort(image, kind="stable")
         for row, (first, end) in enumerate(pairwise(run_starts(image[order], len(split.images)))):
-            is_judged, is_present = (
-                drawn.judged_in(row),
-                np.bincount(label[order[first:end]], minlength=len(self.classes)) > 0,
-            )
+            is_judged = drawn.judged_in(row)
+            is_present = np.bincount(label[order[first:end]], minlength=len(self.classes)) > 0
             yield np.sort(self.classes[is_judged & ~is_present]), np.sort(self.classes[is_present & ~is_judged])
 
     def judges(self, images: Indices, classes: Indices) -> Flags:

@@ -88,26 +88,28 @@ def read_model(source: Location, advice: str = "Give the output of a finished `u
     folder = next((folder for folder in folders if (folder / CONFIG).is_file()), None)
     if folder is None:
         raise SourceError(source, f"there is no model here. {advice}")
-    files = {name: (folder / name).read() for name in (WEIGHTS, CONFIG)}
+    files = {name: (folder / name).read() for name in (WEIGHTS, CONFIG, LABEL_SPACE)}
+    checksums = {name: checksum(data) for name, data in files.items()}
     if (folder / CHECKSUMS).is_file():  # The models of version 0.1.0 have none.
         stated = read_versioned_json(folder / CHECKSUMS, _Checksums, "a model's checksums", FORMAT).sha256
-        for name, data in (files | {LABEL_SPACE: (folder / LABEL_SPACE).read()}).items():
-            if checksum(data) != stated.get(name):
+        for name in files:
+            if checksums[name] != stated.get(name):
                 raise SourceError(folder / name, f"this file is damaged, or belongs to another model. {_WAY_OUT}")
+    del files[LABEL_SPACE]
     space = read_label_space(folder / LABEL_SPACE)
     config = decode_model_config(files[CONFIG], folder / CONFIG)
     if config.classes != len(space.classes):
         cause = f"this names {len(space.classes)} classes, and the weights have {config.classes}. {_WAY_OUT}"
         raise SourceError(folder / LABEL_SPACE, cause)
-    thresholds = _read_thresholds(folder / THRESHOLDS, files[WEIGHTS], config.classes)
+    thresholds = _read_thresholds(folder / THRESHOLDS, checksums[WEIGHTS], config.classes)
     return PublishedModel(folder, files, space, isinstance(config, DetrConfig), thresholds)
 
 
-def _read_thresholds(file: Location, weights: bytes, classes: int) -> list[float] | None:
+def _read_thresholds(file: Location, weights_sha256: str, classes: int) -> list[float] | None:
     if not file.is_file():
         return None
     content = read_versioned_json(file, _Thresholds, "a model's thresholds", FORMAT)
-    if content.weights_sha256 != checksum(weights):
+    if content.weights_sha256 != weights_sha256:
         log.warning("%s was made for other weights, and is not used. `unidist evaluate` makes it anew.", file)
         return None
     if len(content.thresholds) != classes:

@@ -1,7 +1,8 @@
 """What the page's scripts need to compare any two labels, and to turn marks and decisions into files."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -27,8 +28,10 @@ Rule = dict[str, Any]  # its `kind` is a key of the rules file, and its `labels`
 def marking_state(contents: Contents, review: Review, rows: Sequence[LabelRow]) -> dict[str, Any]:
     labels = review.findings.labels
     nearest = _nearest(review)
-    pairs = pairs_across_datasets(np.ones((len(labels), len(labels)), bool), labels)
-    if len(pairs) > _MOST_PAIRS:
+    sizes = Counter(label.dataset for label in labels).values()
+    if sum(first * second for first, second in combinations(sizes, 2)) <= _MOST_PAIRS:
+        pairs = pairs_across_datasets(np.ones((len(labels), len(labels)), bool), labels)
+    else:
         pairs = sorted({(min(label, other), max(label, other)) for label, near in enumerate(nearest) for other in near})
     given = [
         {"kind": "parents", "labels": [child, parent]}

@@ -97,9 +97,8 @@ def _splits_among(listing: Listing, sources: Sequence[Found]) -> tuple[dict[str,
         else:
             parts.setdefault(split, []).append(config)
             images.setdefault(split, set()).update(files)
-    return {
-        split: each[0] if len(each) == 1 else SplitConfig(parts=tuple(each)) for split, each in parts.items()
-    }, faults
+    splits = {split: each[0] if len(each) == 1 else SplitConfig(parts=tuple(each)) for split, each in parts.items()}
+    return splits, faults
 
 
 def _require_one_data_set(folder: Location, layouts: Sequence[FolderLayout]) -> None:

@@ -51,12 +51,7 @@ def published_model(workspace: Workspace, data: CheckedData, space: LabelSpace) 
     """Return the model in the output's model/, whatever settings trained it. It must group the labels as `space`."""
     model = read_model(workspace.output, "Proposed boxes need one: run `unidist run` with this config first.")
     has_all_labels = set(data.labels) <= set(model.space.labels)
-    pairs = (
-        set(zip(model.space.class_ids(data.labels), space.class_ids(data.labels), strict=True))
-        if has_all_labels
-        else set()
-    )
-    if not pairs or any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True)):
+    if not has_all_labels or _grouping(model.space, data.labels) != _grouping(space, data.labels):
         raise SourceError(model.folder, "this model has other classes than the label space. Run `unidist run` again.")
     weights = checksum(model.files[WEIGHTS])
     for name in ("completed", "unified"):  # Its own stage has predictions already.
@@ -141,6 +136,12 @@ def warn_of(notes: Sequence[str]) -> None:
 def validation_detections(workspace: Workspace, data: CheckedData, model: ModelStage, val: Annotations) -> Detections:
     """Return the detections that a model is scored on, with the split's labels."""
     return read_detections(scored_detections(workspace, data, model, val, model.space.class_ids(val.labels)))
+
+
+def _grouping(space: LabelSpace, labels: Sequence[Label]) -> list[int]:
+    """Return for each label the first one of its class, which does not depend on the order of the classes."""
+    first: dict[int, int] = {}
+    return [first.setdefault(class_id, position) for position, class_id in enumerate(space.class_ids(labels))]
 
 
 def _judged_on_val(

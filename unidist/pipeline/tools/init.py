@@ -60,7 +60,9 @@ def _train_section(choice: ModelChoice) -> str:
     if choice.model == CPU_MODEL:
         lines.append("sampling: novelty  # A short training goes mostly to what this model does not find yet.")
         if has_bfloat16_units():
-            lines.append("precision: bfloat16  # This CPU has AMX. On one without, take the line out.")
+            lines.append(
+                "precision: bfloat16  # This CPU computes in it. For one without AVX512-BF16, take the line out."
+            )
     return f"\n{reason}\ntrain:\n" + "".join(f"  {line}\n" for line in lines)
 
 

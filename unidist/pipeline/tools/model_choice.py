@@ -13,7 +13,7 @@ from unidist.storage import locate
 from unidist.training.settings import CPU_MODEL, GPU_MODEL
 
 _CROWDED = 12  # objects in the median image
-_TINY = 0.04  # of an image's side: at 448 pixels, about half a cell of the backbone's grid
+_SMALL = 0.1  # of an image's side: at 448 pixels, about one and a half cells of the backbone's grid
 
 
 class ModelChoice(NamedTuple):
@@ -32,20 +32,20 @@ def choose_model(datasets: Mapping[str, DataConfig]) -> ModelChoice:
 
 
 def suited_to_cpus(splits: Iterable[Annotations]) -> ModelChoice:
-    """DETR has 100 queries on a coarse grid, so it does not suit crowds or tiny objects."""
+    """DETR has 100 queries on a coarse grid, so it does not suit crowds or small objects."""
     measured = [(_objects_per_image(split), _box_side(split)) for split in splits if len(split.boxes)]
     objects, side = np.median(measured, axis=0) if measured else (0, 1)
     cascade = "DETR is not made for {}, so no `model` is set, and a Cascade R-CNN is trained."
     if objects >= _CROWDED:
         return ModelChoice(None, f"A typical image has {objects:.0f} objects. " + cascade.format("crowded images"))
-    if side < _TINY:
-        return ModelChoice(None, f"A typical object spans {side:.1%} of its image. " + cascade.format("tiny objects"))
-    reason = "This machine has no GPU, and the objects are neither tiny nor crowded, so a trained DETR is fine-tuned."
+    if side < _SMALL:
+        return ModelChoice(None, f"A typical object spans {side:.1%} of its image. " + cascade.format("small objects"))
+    reason = "This machine has no GPU, and the objects are neither small nor crowded, so a trained DETR is fine-tuned."
     return ModelChoice(CPU_MODEL, reason)
 
 
 def has_bfloat16_units() -> bool:
-    return b"amx_bf16" in (locate("/proc/cpuinfo").read_if_present() or b"")
+    return b"avx512_bf16" in (locate("/proc/cpuinfo").read_if_present() or b"")
 
 
 def _objects_per_image(split: Annotations) -> float:
