@@ -17,7 +17,7 @@ from unidist.uml import UML
 from unidist.uml.config import load_sweep_config
 from unidist.uml.experiments import FoldPlan, make_fold, usable_fits
 from unidist.uml.stages.experiments import gather_material
-from unidist.uml.sweep.methods import METHODS, grid
+from unidist.uml.sweep.methods import Fit, grid
 from unidist.uml.sweep.selection import Classifier, best, choose, towards_identity
 
 SIZE, SEEDS, AVERAGED = 20, 3, 3
@@ -28,7 +28,9 @@ def try_variants(material, plan):
     validation = validations.get("web", validations["seen"])
 
     def scored(factors, shares=(0,)):
-        return [(choose(factor, train, validation, material.search.neighbours, shares), factor) for factor in factors]
+        return [
+            (choose(Fit(factor), train, validation, material.search.neighbours, shares), factor) for factor in factors
+        ]
 
     def started_from(method):
         """The problem is convex, so a start lasts only if the fit stops early: every tenth step is a candidate."""
@@ -39,7 +41,8 @@ def try_variants(material, plan):
                 fit.components_ for fit in model._fit_in_stages(train.features, train.classes, train.domains, 10)
             )
 
-    fits = {method: [fit for _, fit in usable_fits(grid(method, material.search), train)] for method in METHODS}
+    methods = material.search.methods
+    fits = {method: [fit.factor for _, fit in usable_fits(grid(method, material.search), train)] for method in methods}
     plain = {method: scored(factors) for method, factors in fits.items()}
     top = sorted(plain["UML"], key=lambda entry: -entry[0].accuracy)[:AVERAGED]
     variants = plain | {
@@ -48,13 +51,13 @@ def try_variants(material, plan):
         "UML, best trials averaged": scored([np.vstack([towards_identity(factor, train, 0) for _, factor in top])]),
         **{
             f"{method} towards the identity": scored(fits[method], material.search.identity_shares)
-            for method in METHODS[1:]
+            for method in methods[1:]
         },
     }
     accuracies = {}
     for name, candidates in variants.items():
         choice, factor = best(candidates)
-        classifier = Classifier.of(factor, train, choice)
+        classifier = Classifier.of(Fit(factor), train, choice)
         accuracies[name] = [100 * classifier.hits(part).mean() for part in (validations["oracle"], tests[plan.domain])]
     return accuracies
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import ttest_rel
 
 from tests.support import ROOT, modification_times
 from unidist.distributed.cluster import Cluster
@@ -37,6 +38,17 @@ def test_no_example_has_two_roles_and_the_web_domain_has_one(feature_config):
         else:
             others = {"farm", "wild"}
             assert domains == {"train": others, "seen": others, "web": {"shop"}, "oracle": {"lab"}, "lab": {"lab"}}
+
+
+def test_a_difference_has_the_interval_of_a_paired_t_test():
+    accuracies = {"UML": [0.5, 0.7, 0.65], "SML": [0.45, 0.6, 0.66]}
+    measured = [
+        Measurement(FoldPlan("lab", False, 5, seed), method, "web", False, "lab", accuracy, 0, {}, 1)
+        for method, of_seeds in accuracies.items()
+        for seed, accuracy in enumerate(of_seeds)
+    ]
+    lead = Summary(ExperimentResults(1, measured)).difference(("UML", "web"), ("SML", "web"), "accuracy")
+    assert lead[1:] == pytest.approx(ttest_rel(*accuracies.values()).confidence_interval())
 
 
 def test_the_experiments_give_tables_and_plots_and_are_done_once(cli, feature_config, monkeypatch):

@@ -10,6 +10,7 @@ from tests.uml.planted import biased_examples, stacked
 from unidist.uml.examples.preparation import Preparation
 from unidist.uml.examples.table import Examples, split
 from unidist.uml.neighbours import diversity, nearest, winners
+from unidist.uml.sweep.methods import Fit
 from unidist.uml.sweep.result import bias_matrix
 from unidist.uml.sweep.selection import Classifier, accuracy, advantage, choose, towards_identity
 
@@ -77,7 +78,7 @@ def test_a_mixture_gives_the_identity_its_share_whatever_the_scale_of_the_fit():
 def test_a_mixture_is_chosen_where_the_fit_has_lost_what_matters():
     train, validation = examples(["farm"]), examples(["farm"], per_class=15)
     useless = np.eye(8)[-1:]
-    alone, mixed = (choose(useless, train, validation, 5, shares) for shares in ([0], [0, 0.9]))
+    alone, mixed = (choose(Fit(useless), train, validation, 5, shares) for shares in ([0], [0, 0.9]))
     assert (mixed.identity_share, mixed.accuracy > alone.accuracy + 0.1) == (0.9, True)
 
 

@@ -16,8 +16,8 @@ from unidist.parallel import map_in_threads
 from unidist.state.stage import array_bytes
 from unidist.storage import locate
 from unidist.uml.examples.table import Examples
-from unidist.uml.settings import SearchConfig
-from unidist.uml.sweep.methods import Trial
+from unidist.uml.settings import METHODS, SearchConfig
+from unidist.uml.sweep.methods import Fit, Trial
 from unidist.uml.sweep.result import conclude, describe_lead
 from unidist.uml.sweep.search import _optuna_waves
 from unidist.uml.sweep.selection import Estimate, choose
@@ -69,6 +69,19 @@ def test_the_saved_winner_classifies_an_unseen_domain_as_the_sweep_reported(cli,
     predicted = [row["class"] for row in rows(cli("uml", "classify", moved, wild).out)]
     reported = findings["methods"][findings["winner"]]["test"]["unseen wild"]["accuracy"]
     assert (predicted == np.load(wild)["y"]).mean() == reported["value"] > 0.8
+
+
+@pytest.mark.parametrize("methods", ["all", "[lmnn, NCM]", "Logistic", "UML"])
+def test_the_methods_can_be_chosen_and_any_winner_is_saved(cli, feature_config, methods):
+    outcome = cli("uml", "sweep", feature_config, f"search.methods={methods}")
+
+    findings, page = results(feature_config)[0], (feature_config.parent / "out/report.html").read_text()
+    assert list(findings["methods"]) == {"all": list(METHODS), "[lmnn, NCM]": ["NCM", "LMNN"]}.get(methods, [methods])
+    assert all(name in outcome.out and f"<b>{name}</b> is " in page for name in findings["methods"])
+    wild = feature_config.parent / "features/wild.npz"
+    predicted = [row["class"] for row in rows(cli("uml", "classify", feature_config.parent / "out", wild).out)]
+    reported = findings["methods"][findings["winner"]]["test"]["unseen wild"]["accuracy"]["value"]
+    assert (predicted == np.load(wild)["y"]).mean() == reported
 
 
 def test_test_examples_change_nothing_that_is_chosen(cli, feature_config, ran):
@@ -164,7 +177,7 @@ def test_validation_chooses_and_only_test_examples_judge(tmp_path, validation, t
     bench = Bench(sided(1, 1), validation, 1, (0,), locate(tmp_path), "")
     outcomes = []
     for method, factor in (("Euclidean", np.eye(2)[1:]), ("UML", np.eye(2)[:1])):  # Each sees one axis.
-        choice = choose(factor, bench.train, validation, 1, (0,))
+        choice = choose(Fit(factor), bench.train, validation, 1, (0,))
         outcomes.append(TrialOutcome(Trial(method, {}), "finished", {0: choice.accuracy}, choice))
         bench.stage(outcomes[-1].trial).finish({"factor.npz": array_bytes({"factor": factor})})
 

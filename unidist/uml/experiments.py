@@ -8,11 +8,10 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from unidist.data.table import Floats
 from unidist.uml.examples.preparation import Preparation
 from unidist.uml.examples.table import Examples, draw, split
-from unidist.uml.settings import FeaturesConfig, SearchConfig
-from unidist.uml.sweep.methods import METHODS, Method, Trial, fit_in_stages, grid
+from unidist.uml.settings import FeaturesConfig, Method, SearchConfig
+from unidist.uml.sweep.methods import Fit, Trial, fit_in_stages, grid
 from unidist.uml.sweep.selection import Classifier, best, choose
 
 FORMAT = 1
@@ -95,18 +94,17 @@ def measure(material: Material, plan: FoldPlan) -> list[Measurement]:
     train, validations, tests = make_fold(material, plan)
     search = material.search
     measurements = []
-    for method in ("SML",) if plan.alone else METHODS:
+    for method in ("SML",) if plan.alone else search.methods:
         fits = usable_fits(grid(method, search), train)
         for (selection, validation), mixed in product(validations.items(), (False, True)):
             shares = search.identity_shares if mixed else (0,)
             found = best(
-                (choose(factor, train, validation, search.neighbours, shares), (trial, factor))
-                for trial, factor in fits
+                (choose(fit, train, validation, search.neighbours, shares), (trial, fit)) for trial, fit in fits
             )
             if found is None:
                 continue
-            choice, (trial, factor) = found
-            classifier = Classifier.of(factor, train, choice)
+            choice, (trial, fit) = found
+            classifier = Classifier.of(fit, train, choice)
             diversity = classifier.diversity()
             parameters = trial.parameters | {"identity_share": choice.identity_share, "neighbours": choice.neighbours}
             for domain, test in tests.items():
@@ -117,11 +115,11 @@ def measure(material: Material, plan: FoldPlan) -> list[Measurement]:
     return measurements
 
 
-def usable_fits(trials: Sequence[Trial], train: Examples) -> list[tuple[Trial, Floats]]:
-    """Fit each trial to its end, and return those that did not collapse, with their factors."""
+def usable_fits(trials: Sequence[Trial], train: Examples) -> list[tuple[Trial, Fit]]:
+    """Fit each trial to its end, and return those that did not collapse."""
     fits = []
     for trial in trials:
         *_, fit = fit_in_stages(trial, train)
         if not fit.collapsed:
-            fits.append((trial, fit.factor))
+            fits.append((trial, fit))
     return fits

@@ -1,13 +1,16 @@
 """What users can set about a sweep, its examples and its web images."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from unidist.parsing.settings import LocationSetting, OneOrMore, Settings
 
 Service = Literal["openverse", "commons"]
 Normalisation = Literal["none", "l2", "l1", "sqrt"]
+# The simplest is first, and wins a tie.
+Method = Literal["Euclidean", "NCM", "Logistic", "LDA", "NCA", "LMNN", "MCML", "mtLMNN", "SML", "UML"]
+METHODS: tuple[Method, ...] = get_args(Method)
 
 Values = Annotated[tuple[PositiveFloat, ...], OneOrMore, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -79,7 +82,24 @@ class WebConfig(Settings):
         return self
 
 
+def _spelled_out(value: object) -> object:
+    """Take `all`, one name or a list, in any case, and put them in the usual order."""
+    names = METHODS if value == "all" else [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    given = {str(name).casefold(): name for name in names}
+    return [*(method for method in METHODS if given.pop(method.casefold(), None)), *given.values()]
+
+
 class SearchConfig(Settings):
+    methods: Annotated[tuple[Method, ...], BeforeValidator(_spelled_out), Field(min_length=1)] = (
+        "Euclidean",
+        "LDA",
+        "NCA",
+        "SML",
+        "UML",
+    )
+    """The methods to compare: a list, or `all`."""
     method: Literal["grid", "optuna"] = "grid"
     """`grid` tries every combination. `optuna` searches between each list's least and greatest value."""
     trials: PositiveInt = 32

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unidist.report.charts import covering_axis
 from unidist.report.html import render
-from unidist.uml.report.words import trial_settings
+from unidist.uml.report.words import MEANINGS, trial_settings
 from unidist.uml.sweep.result import Score, SweepResult
 from unidist.uml.sweep.trials import TrialOutcome
 
@@ -17,6 +17,7 @@ def sweep_page(title: str, result: SweepResult, outcomes: Sequence[TrialOutcome]
         "sweep.html",
         package="unidist.uml.report",
         trial_settings=trial_settings,
+        meanings=MEANINGS,
         title=title,
         result=result,
         panels=panels,

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from unidist.uml.experiments import ExperimentResults
 from unidist.uml.report.summary import Summary
-from unidist.uml.sweep.methods import METHODS
 
 PLOTS = ("bias.png", "training.png", "selection.png", "methods.png")
 _PANELS_PER_ROW = 4
@@ -25,7 +24,7 @@ def experiment_plots(results: ExperimentResults) -> dict[str, bytes]:
             _bias_matrix(summary),
             _curves(summary, "Both chosen on the unseen domain", {name: (name, "oracle") for name in ("SML", "UML")}),
             _curves(summary, "UML, by the examples that choose", {name: ("UML", name) for name in summary.selections}),
-            _curves(summary, f"All chosen on {usual} examples", {name: (name, usual) for name in METHODS}),
+            _curves(summary, f"All chosen on {usual} examples", {name: (name, usual) for name in summary.methods}),
         ]
         return dict(zip(PLOTS, map(_png, figures), strict=True))
 

@@ -7,11 +7,18 @@ import numpy as np
 
 from unidist.data.table import Floats
 from unidist.uml.experiments import ExperimentResults, Measurement
+from unidist.uml.settings import METHODS
 
 
 class Average(NamedTuple):
     mean: float
     deviation: float  # between seeds
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
 
 
 class Summary:
@@ -23,6 +30,7 @@ class Summary:
         self._left_out = [row for row in rows if not row.plan.alone]
         self.domains = sorted({row.plan.domain for row in rows})
         self.sizes = sorted({row.plan.size for row in self._left_out})
+        self.methods = [method for method in METHODS if any(row.method == method for row in self._left_out)]
         self.selections = list(dict.fromkeys(row.selection for row in self._left_out))
 
     def bias_matrix(self) -> Floats:
@@ -44,6 +52,27 @@ class Summary:
         # A method that collapsed in some folds must not be averaged over the others only.
         is_complete = len(found) == len({row.plan for row in asked})
         return _average(found if is_complete else [])
+
+    def difference(self, first: tuple[str, str], second: tuple[str, str], figure: str) -> Interval | None:
+        """Compare two methods, each with its selection, by `accuracy` or `diversity` in the folds that have both.
+
+        The 95% interval is Student's, over the seeds' means. It needs two seeds.
+        """
+        from scipy.stats import t
+
+        ours, theirs = (
+            {row.plan: getattr(row, figure) for row in self._left_out if (row.method, row.selection) == side}
+            for side in (first, second)
+        )
+        plans = ours.keys() & theirs.keys()
+        seeds = sorted({plan.seed for plan in plans})
+        if len(seeds) < 2:
+            return None
+        means = np.array(
+            [np.mean([ours[plan] - theirs[plan] for plan in plans if plan.seed == seed]) for seed in seeds]
+        )
+        margin = t.ppf(0.975, len(seeds) - 1) * means.std(ddof=1) / np.sqrt(len(seeds))
+        return Interval(means.mean(), means.mean() - margin, means.mean() + margin)
 
 
 def _average(rows: Sequence[Measurement]) -> Average:

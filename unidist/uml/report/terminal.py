@@ -14,7 +14,6 @@ from unidist.storage import Location
 from unidist.uml.experiments import FOLDER, ExperimentResults
 from unidist.uml.report.summary import Summary
 from unidist.uml.report.words import trial_settings
-from unidist.uml.sweep.methods import METHODS
 from unidist.uml.sweep.result import SweepResult
 from unidist.uml.sweep.selection import Estimate
 
@@ -49,7 +48,7 @@ def print_experiments(results: ExperimentResults, output: Location) -> None:
     print_table(["trained on", *summary.domains], ([name, *map(percent, row)] for name, row in matrix), text_columns=1)
 
     def cells(source: Summary, selection: str, size: int | None) -> list[str]:
-        averages = (source.unseen(method, selection, size) for method in METHODS)
+        averages = (source.unseen(method, selection, size) for method in summary.methods)
         return ["-" if np.isnan(mean) else f"{percent(mean)} ± {percent(spread)}" for mean, spread in averages]
 
     print("Accuracy in % on a domain that was left out, with the deviation between seeds:")
@@ -58,9 +57,23 @@ def print_experiments(results: ExperimentResults, output: Location) -> None:
     for selection in summary.selections:
         rows += [[selection, str(size or "all"), *cells(summary, selection, size)] for size in (*summary.sizes, None)]
         rows.append([selection, "all, mixed", *cells(mixed, selection, None)])
-    print_table(["chosen on", "size", *METHODS], rows, text_columns=1)
+    print_table(["chosen on", "size", *summary.methods], rows, text_columns=1)
     print("`mixed` could also mix in the Euclidean metric, as a sweep does.")
+    _print_claims(summary)
     print(f"The measurements and the plots are in {output / FOLDER}")
+
+
+def _print_claims(summary: Summary) -> None:
+    usual = "web" if "web" in summary.selections else "seen"
+    claims = {
+        "UML's diversity over SML's": (("UML", usual), ("SML", usual), "diversity"),
+        "UML's accuracy over SML's": (("UML", usual), ("SML", usual), "accuracy"),
+        "UML's accuracy when the web chooses, over when seen domains do": (("UML", "web"), ("UML", "seen"), "accuracy"),
+    }
+    for title, comparison in claims.items():
+        if lead := summary.difference(*comparison):
+            mean, low, high = (f"{100 * figure:+.1f}" for figure in lead)
+            print(f"{title}: {mean} points, with a 95% interval over seeds of {low} to {high}.")
 
 
 def print_harvest(images: "WebImages", folder: Location) -> None:

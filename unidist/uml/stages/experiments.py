@@ -15,7 +15,7 @@ from unidist.uml.report.plots import PLOTS, experiment_plots
 from unidist.uml.settings import ExperimentsConfig
 from unidist.uml.stages.examples import gather, has_web, in_known_classes, require_learnable
 from unidist.uml.stages.job import sweeping
-from unidist.uml.sweep.methods import METHODS, grid
+from unidist.uml.sweep.methods import grid
 
 
 def run_experiments(config: SweepConfig, *, overwrite: bool = False) -> ExperimentResults:
@@ -66,12 +66,14 @@ def _plans(domains: Sequence[str], config: ExperimentsConfig, first_seed: int) -
 def _measure_folds(workspace: Workspace, material: Material, plans: Sequence[FoldPlan]) -> list[Measurement]:
     """Each fold is a stage."""
     search = material.search
-    inputs = {
+    inputs: dict[str, object] = {
         "examples": [material.examples.digest(), material.web and material.web.digest()],
         "splits": [material.web_per_class, material.held_out],
         "preparation": [material.features.normalise, material.features.dimensions],
-        "search": [search.neighbours, search.identity_shares, [grid(method, search) for method in METHODS]],
+        "search": [search.neighbours, search.identity_shares, [grid(method, search) for method in search.methods]],
     }
+    if "SML" not in search.methods:  # The bias matrix needs it.
+        inputs["matrix"] = list(grid("SML", search))
     stages = {plan: workspace.stage("fold", version=1, plan=plan, **inputs) for plan in plans}
     if missing := [plan for plan, stage in stages.items() if not stage.done]:
         workers = workspace.cluster.workers(workspace.workers, gpu=False)

@@ -44,9 +44,8 @@ def sweep(config: SweepConfig, *, overwrite: bool = False) -> SweepResult:
         bench = Bench(train, validation, config.search.neighbours, config.search.identity_shares, config.output, digest)
         outcomes = _run_trials(workspace, bench, config.search, config.seed)
         result, winner = conclude(bench, outcomes, config.validation, tests)
-        gallery = train.features @ winner.factor.T
         metric = Metric(
-            result.winner, gathered.backbone, preparation, winner.factor, gallery, train.classes, winner.neighbours
+            result.winner, gathered.backbone, preparation, winner.factor, *winner.gallery, winner.neighbours
         )
         page = sweep_page(config.output.name, result, outcomes)
         workspace.publish(

@@ -6,9 +6,10 @@ from typing import get_args
 
 import msgspec
 
+from unidist.errors import InputError
 from unidist.parsing.csv_files import csv_bytes
 from unidist.uml.examples.table import Examples
-from unidist.uml.sweep.methods import METHODS, Method
+from unidist.uml.settings import METHODS, Method
 from unidist.uml.sweep.selection import Classifier, Estimate, accuracy, advantage, best
 from unidist.uml.sweep.trials import Bench, TrialOutcome, TrialStatus
 
@@ -57,9 +58,9 @@ def conclude(
         tried = [outcome for outcome in outcomes if outcome.trial.method == method]
         if found := best((outcome.choice, outcome.trial) for outcome in tried if outcome.choice):
             chosen[method] = found
-    classifiers = {
-        method: Classifier.of(bench.factor(trial), train, choice) for method, (choice, trial) in chosen.items()
-    }
+    if not chosen:
+        raise InputError("search.methods: every fit has collapsed. Add Euclidean, or search `trace`.")
+    classifiers = {method: Classifier.of(bench.fit(trial), train, choice) for method, (choice, trial) in chosen.items()}
     validated = _scores(classifiers, bench.validation)
     tested = {name: _scores(classifiers, examples) for name, examples in tests.items()}
     standings = {
@@ -79,8 +80,9 @@ def conclude(
     statuses = [outcome.status for outcome in outcomes]
     counts = {status: statuses.count(status) for status in get_args(TrialStatus)}
     shown: tuple[Method, ...] = ("Euclidean", winner)
-    bias = {method: bias_matrix(classifiers[method], tests.values()) for method in shown}
-    judgement = _judge(accuracies, classifiers, tests)
+    bias = {method: bias_matrix(classifiers[method], tests.values()) for method in shown if method in classifiers}
+    has_tried_uml = any(outcome.trial.method == "UML" for outcome in outcomes)
+    judgement = _judge(accuracies, classifiers, tests) if has_tried_uml else f"{winner} validates best."
     return SweepResult(FORMAT, validation, winner, judgement, counts, standings, bias), classifiers[winner]
 
 
@@ -100,7 +102,9 @@ def _judge(
 
     Those are the unseen domains together, since that is what UML is for, or else the seen domains' test examples.
     """
-    rival = max((method for method in validated if method != "UML"), key=validated.__getitem__)
+    rival = max((method for method in validated if method != "UML"), key=validated.__getitem__, default=None)
+    if rival is None:
+        return "UML wins, against no baseline."
     if "UML" not in validated:
         return f"{rival} wins. No fit of UML could be used: raise `search.c1`, or search `trace`."
     if validated["UML"] > validated[rival]:
@@ -136,7 +140,7 @@ def bias_matrix(classifier: Classifier, tests: Iterable[Examples]) -> dict[str, 
     matrix: dict[str, dict[str, float | None]] = {}
     for home in classifier.train.domain_names:
         train = classifier.train.of_domain(home)
-        voters = replace(classifier, train=train, neighbours=min(_BIAS_NEIGHBOURS, len(train)))
+        voters = replace(classifier, train=train, neighbours=min(_BIAS_NEIGHBOURS, len(train)), prototypes=None)
         matrix[home] = {}
         for name, examples in tested.items():
             known = examples.in_classes_of(train)

@@ -20,8 +20,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from unidist.errors import InputError
 from unidist.parallel import in_batches
-from unidist.uml.settings import SearchConfig
-from unidist.uml.sweep.methods import METHODS, Method, Trial, grid, search_space
+from unidist.uml.settings import Method, SearchConfig
+from unidist.uml.sweep.methods import Trial, grid, search_space
 from unidist.uml.sweep.trials import Bench, Curve, Task, TrialOutcome
 
 _FEWEST_TO_JUDGE = 3  # earlier trials that reached a step
@@ -35,19 +35,18 @@ class WaveSearch:
         self._bench = bench
         self._config = config
         self._on_outcome = on_outcome
-        self._outcomes: dict[Method, list[TrialOutcome]] = {
-            method: [] for method in METHODS
-        }  # of the waves that are over
+        # Of the waves that are over.
+        self._outcomes: dict[Method, list[TrialOutcome]] = {method: [] for method in config.methods}
         self._waves = {
             method: _optuna_waves(method, config, seed, self._outcomes[method])
             if _uses_optuna(method, config)
             else _grid_waves(method, config)
-            for method in METHODS
+            for method in config.methods
         }
         self._current: dict[Method, list[Task]] = {}  # each method's wave
         self._unfinished: list[Task] = []
         self._waiting: list[Task] = []  # those of the unfinished that nobody has asked for yet
-        for method in reversed(METHODS):  # the slowest first
+        for method in reversed(config.methods):  # the slowest first
             self._advance(method)
 
     @property
@@ -56,7 +55,7 @@ class WaveSearch:
 
     @property
     def outcomes(self) -> list[TrialOutcome]:
-        return [outcome for method in METHODS for outcome in self._outcomes[method]]
+        return [outcome for outcomes in self._outcomes.values() for outcome in outcomes]
 
     def ask(self) -> Task | None:
         """Return the next task, or None if nothing can start before a running one ends."""
@@ -107,7 +106,9 @@ class WaveSearch:
 
 
 def count_trials(config: SearchConfig) -> int:
-    return sum(config.trials if _uses_optuna(method, config) else len(grid(method, config)) for method in METHODS)
+    return sum(
+        config.trials if _uses_optuna(method, config) else len(grid(method, config)) for method in config.methods
+    )
 
 
 def _uses_optuna(method: Method, config: SearchConfig) -> bool:

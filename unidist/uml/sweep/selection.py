@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from unidist.data.table import Flags, Floats
-from unidist.uml.examples.table import Examples
+from unidist.uml.examples.table import Examples, Texts
 from unidist.uml.neighbours import diversity, nearest, winners
+from unidist.uml.sweep.methods import Fit
 
 Candidate = TypeVar("Candidate")
 
@@ -36,20 +37,31 @@ class Estimate(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Classifier:
-    """k-NN among the training examples."""
+    """k-NN among the training examples, or among a prototype for each class."""
 
     factor: Floats
     train: Examples
     neighbours: int
+    prototypes: Floats | None = None
 
     @classmethod
-    def of(cls, factor: Floats, train: Examples, choice: Choice) -> "Classifier":
-        return cls(towards_identity(factor, train, choice.identity_share), train, choice.neighbours)
+    def of(cls, fit: Fit, train: Examples, choice: Choice) -> "Classifier":
+        if fit.prototypes is not None:
+            return cls(fit.factor, train, 1, fit.prototypes)
+        return cls(towards_identity(fit.factor, train, choice.identity_share), train, choice.neighbours)
+
+    @property
+    def gallery(self) -> tuple[Floats, Texts]:
+        """The points that vote, and their classes."""
+        if self.prototypes is not None:
+            return self.prototypes, np.unique(self.train.classes)
+        return self.train.features @ self.factor.T, self.train.classes
 
     def hits_by_k(self, queries: Examples) -> Flags:
         """Return (queries, neighbours) flags: whether the vote among a query's first k neighbours is right."""
-        names, classes = np.unique(self.train.classes, return_inverse=True)
-        found = nearest(self.train.features @ self.factor.T, queries.features @ self.factor.T, self.neighbours)
+        points, of_points = self.gallery
+        names, classes = np.unique(of_points, return_inverse=True)
+        found = nearest(points, queries.features @ self.factor.T, self.neighbours)
         return names[winners(classes[found])] == queries.classes[:, None]
 
     def hits(self, queries: Examples) -> Flags:
@@ -69,14 +81,15 @@ def towards_identity(factor: Floats, train: Examples, share: float) -> Floats:
 
 
 def choose(
-    factor: Floats,
+    fit: Fit,
     train: Examples,
     validation: Examples,
     most_neighbours: int,
     shares: Sequence[float],
 ) -> Choice:
     """Score every mixture of a fit with every k, and return the best."""
-    classifiers = (Classifier.of(factor, train, Choice(0, share, most_neighbours)) for share in shares)
+    shares = shares if fit.prototypes is None else (0,)
+    classifiers = (Classifier.of(fit, train, Choice(0, share, most_neighbours)) for share in shares)
     accuracy = np.array([classifier.hits_by_k(validation).mean(axis=0) for classifier in classifiers])
     share, k = np.unravel_index(accuracy.argmax(), accuracy.shape)
     return Choice(float(accuracy.max()), shares[int(share)], int(k) + 1)

@@ -6,12 +6,11 @@ from typing import Literal
 
 import msgspec
 
-from unidist.data.table import Floats
 from unidist.parsing.json_files import json_bytes
 from unidist.state.stage import Stage, array_bytes
 from unidist.storage import Location
 from unidist.uml.examples.table import Examples
-from unidist.uml.sweep.methods import Trial, fit_in_stages
+from unidist.uml.sweep.methods import Fit, Trial, fit_in_stages
 from unidist.uml.sweep.selection import Choice, choose
 
 Curve = dict[int, float]  # validation accuracy, by step
@@ -70,8 +69,9 @@ class Bench:
                 return TrialOutcome(task.trial, "stopped", curve)
         return None if outcome.status == "stopped" else outcome
 
-    def factor(self, trial: Trial) -> Floats:
-        return self.stage(trial).read_arrays("factor.npz")["factor"]
+    def fit(self, trial: Trial) -> Fit:
+        arrays = self.stage(trial).read_arrays("factor.npz")
+        return Fit(arrays["factor"], prototypes=arrays.get("prototypes"))
 
 
 def run_trial(bench: Bench, task: Task) -> Iterator[Mapping[str, float]]:
@@ -82,11 +82,12 @@ def run_trial(bench: Bench, task: Task) -> Iterator[Mapping[str, float]]:
     for fit in fit_in_stages(trial, bench.train):
         choice = None
         if not fit.collapsed:
-            choice = choose(fit.factor, bench.train, bench.validation, bench.neighbours, bench.shares)
+            choice = choose(fit, bench.train, bench.validation, bench.neighbours, bench.shares)
         curve[fit.steps] = choice.accuracy if choice else 0.0
         yield {"steps": fit.steps, "accuracy": curve[fit.steps]}
         if curve[fit.steps] < task.bars.get(fit.steps, 0):
             stage.finish({"outcome.json": json_bytes(TrialOutcome(trial, "stopped", curve))})
             return
     outcome = TrialOutcome(trial, "finished" if choice else "collapsed", curve, choice)
-    stage.finish({"factor.npz": array_bytes({"factor": fit.factor}), "outcome.json": json_bytes(outcome)})
+    arrays = {"factor": fit.factor} | ({} if fit.prototypes is None else {"prototypes": fit.prototypes})
+    stage.finish({"factor.npz": array_bytes(arrays), "outcome.json": json_bytes(outcome)})

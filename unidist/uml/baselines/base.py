@@ -1,0 +1,76 @@
+"""What the baselines share. Each weighs squared distances, and is minimised over the factor L of M = L.T @ L."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from unidist.data.table import Floats, Indices
+from unidist.uml.solvers.quasi_newton import Function, descend
+
+_QUERIES_PER_BLOCK = 256
+_STEPS_TO_JUDGE_GAIN = 10
+
+
+class LinearMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    max_iter: int
+    tol: float
+    components_: Floats
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Map examples to where the learned distance is Euclidean."""
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False) @ self.components_.T
+
+    def _checked(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Indices]:
+        """Return the centred examples, and their classes as numbers."""
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+        check_scalar(self.tol, "tol", Real, min_val=0)
+        examples, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        check_classification_targets(y)
+        classes = np.unique(y, return_inverse=True)[1]
+        if not classes.any():
+            raise ValueError("There is nothing to tell apart with one class.")
+        return examples - examples.mean(axis=0), classes
+
+    def _minimise(self, objective: Function, start: Floats) -> Floats:
+        """Return the least point that is found, and set `objective_` and `n_iter_`."""
+        values: deque[float] = deque(maxlen=_STEPS_TO_JUDGE_GAIN + 1)
+        for steps, point in enumerate(islice(descend(objective, start), self.max_iter + 1)):
+            self.objective_, self.n_iter_ = point.value, max(steps, 1)
+            values.append(point.value)
+            if len(values) == values.maxlen and values[0] - point.value <= self.tol * point.value:
+                break
+        return point.position.astype(float)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def distance_blocks(points: Floats) -> Iterator[tuple[Indices, Floats]]:
+    """Yield some rows at a time, with their squared distances to all points."""
+    for first in range(0, len(points), _QUERIES_PER_BLOCK):
+        rows = np.arange(first, min(first + _QUERIES_PER_BLOCK, len(points)))
+        yield rows, euclidean_distances(points[rows], points, squared=True)
+
+
+def scatter(examples: Floats, rows: Indices, weights: Floats) -> Floats:
+    """Return the gradient by M of a block's weighted distances: the sum of weight * (x - y) @ (x - y).T."""
+    degrees = weights.sum(axis=0)
+    degrees[rows] += weights.sum(axis=1)
+    across = examples[rows].T @ (weights @ examples)
+    return examples.T * degrees @ examples - across - across.T
