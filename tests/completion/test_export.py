@@ -113,7 +113,7 @@ def test_hugging_face_datasets_loads_every_box(cli, config, tmp_path, monkeypatc
 
 def test_accepted_suggestions_change_the_export_and_no_source(cli, config, tmp_path):
     rows = [
-        "a,train,1.png,wrong-label,cat,dog,0.9,10,20,30,40,Accept",
+        "a,train,1.png,wrong-label,Cat,dog\u200b,0.9,10,20,30,40,Accept",
         "a,train,1.png,bad-box,dog,50 50 25 15,0.9,50,50,20,10,accept",
         "a,train,2.png,missing-box,dog,dog,0.4,60,60,9,9,accept",
         "a,train,2.png,missing-box,dog,dog,0.4,80,80,9,9,reject",

@@ -121,7 +121,7 @@ def coco_in_parts(folder):
 
 def labelme(folder):
     shapes = [
-        {"label": "cat", "points": [[40, 60], [10, 20]], "shape_type": "rectangle"},
+        {"label": "cat", "points": [[40, 60], [10, 20]], "shape_type": "Rectangle "},
         {"label": "dog", "points": [[50, 50], [55, 50], [55, 55]], "shape_type": "polygon", "group_id": 1},
         {"label": "dog", "points": [[70, 60], [65, 60], [65, 55]], "shape_type": "polygon", "group_id": 1},
         {"label": "dog", "points": [[1, 1]], "shape_type": "point"},

@@ -12,7 +12,7 @@ from unidist.completion.overlaps import SAME_OBJECT_IOU, overlaps
 from unidist.completion.suggestions import Decision, Suggestion
 from unidist.console import log
 from unidist.data.images.decoding import ImageFinder
-from unidist.data.labels import printed_names
+from unidist.data.labels import plain_name, printed_names
 from unidist.data.table import Annotations, Detections
 from unidist.data.targets import NOWHERE, Targets
 from unidist.errors import SourceError, some, suggest
@@ -112,9 +112,10 @@ class Decided:
         return self._position(name, printed_names(self.split.labels), "label", decision)
 
     def _position(self, name: str, names: list[str], what: str, decision: Decision) -> int:
-        if name not in names:
+        alike = [name] if name in names else [known for known in names if plain_name(known) == plain_name(name)]
+        if len(alike) != 1:
             raise SourceError(self.file, f"there is no {what} '{name}' here.{suggest(name, names)}", decision.record)
-        return names.index(name)
+        return names.index(alike[0])
 
     def _warn_of(self, decisions: Sequence[Decision], what: str) -> None:
         if decisions:

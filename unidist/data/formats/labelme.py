@@ -19,9 +19,12 @@ _WITH_AREA = ("rectangle", "rotation", "oriented_rectangle", "polygon", "circle"
 class _LabelMeShape(msgspec.Struct):
     label: str | int
     points: list[tuple[float, float]]
-    shape_type: str | None = None  # The oldest files have only polygons.
+    shape_type: str | None = None
     group_id: int | str | None = None
     difficult: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.shape_type = (self.shape_type or "polygon").strip().lower()  # The oldest files have only polygons.
 
 
 class _LabelMeFile(msgspec.Struct, rename="camel"):
@@ -45,7 +48,7 @@ def _objects(shapes: list[_LabelMeShape]) -> Iterator[NamedObject | Fault | str]
     """Polygons of one label and group are the parts of one object."""
     grouped: dict[object, list[_LabelMeShape]] = {}
     for position, shape in enumerate(shapes, start=1):
-        kind = shape.shape_type or "polygon"
+        kind = str(shape.shape_type)
         if kind not in _WITH_AREA:
             yield kind
         elif len(shape.points) < 2 or not str(shape.label).strip():
@@ -54,7 +57,7 @@ def _objects(shapes: list[_LabelMeShape]) -> Iterator[NamedObject | Fault | str]
             is_part = kind == "polygon" and shape.group_id is not None
             grouped.setdefault((shape.label, shape.group_id) if is_part else position, []).append(shape)
     for first, *others in grouped.values():
-        is_mask = first.shape_type in (None, "polygon", "circle")
+        is_mask = first.shape_type in ("polygon", "circle")
         found = NamedObject.around(str(first.label).strip(), list(map(_outline, (first, *others))), is_mask=is_mask)
         yield NamedObject(found.name, found.xywh, bool(first.difficult), found.mask)
 
