@@ -1,5 +1,7 @@
 PYTHON ?= python3
-ENVIRONMENT ?= environment.yml
+# Once chosen, an environment stays until another is named.
+ENVIRONMENT ?= $(or $(shell cat .venv/.environment 2>/dev/null),environment.yml)
+CREATED := .venv/.created-$(notdir $(ENVIRONMENT))
 BIN := $(CURDIR)/.venv/bin
 ISOLATED := $(BIN)/python scripts/isolated.py
 
@@ -27,22 +29,24 @@ lint: setup
 	$(BIN)/mypy
 
 quick: models
-	$(ISOLATED) $(BIN)/pytest -m "not slow and not thorough"
+	$(ISOLATED) $(BIN)/pytest -m "not slow and not thorough and not online"
 
 test: lint models
+	$(BIN)/pytest -m online tests/online
 	$(ISOLATED) $(BIN)/pytest
 
 faults: setup
 	$(ISOLATED) --root $(BIN)/pytest -m "" tests/faults
 
-.venv/.created: $(ENVIRONMENT)
+$(CREATED): $(ENVIRONMENT)
 	rm -rf .bootstrap .venv
 	$(PYTHON) -m venv .bootstrap
 	.bootstrap/bin/python -m pip install --quiet py-rattler==0.30.0 pyyaml==6.0.3
 	.bootstrap/bin/python scripts/create_environment.py $(ENVIRONMENT) .venv
 	rm -rf .bootstrap
+	echo $(ENVIRONMENT) > .venv/.environment
 	touch $@
 
-.venv/.installed: .venv/.created pyproject.toml constraints.txt
+.venv/.installed: $(CREATED) pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --root-user-action ignore -c constraints.txt -e ".[train,dev]"
 	touch $@

@@ -9,6 +9,7 @@ idle_timeout_minutes: 15  # GPUs should outlast the pauses between stages.
 provider:
   type: aws
   region: us-west-2
+  availability_zone: us-west-2a  # Between zones, gradients are slower, and are charged for.
   cache_stopped_nodes: false
 auth:
   ssh_user: ubuntu

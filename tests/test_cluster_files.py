@@ -35,6 +35,9 @@ def test_both_kuberay_files_describe_one_closed_cluster_of_our_ray(small_demo):
     assert job["rayClusterSpec"] == cluster
     assert (cluster["authOptions"]["mode"], cluster["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
     assert cluster["rayVersion"] == ray.__version__
+    group = cluster["workerGroupSpecs"][-1]
+    gpus = int(group["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
+    assert gpus * group["maxReplicas"] == 64  # as docs/scale.md plans
     assert load_config(small_demo, shlex.split(job["entrypoint"])[3:]).train.gpu is True
 
 

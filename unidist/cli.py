@@ -15,6 +15,7 @@ from unidist.commands.convert import convert
 from unidist.commands.demo import demo
 from unidist.commands.deploy import deploy
 from unidist.commands.detect import detect
+from unidist.commands.doctor import doctor
 from unidist.commands.evaluate import evaluate
 from unidist.commands.expand import expand
 from unidist.commands.explain import explain
@@ -39,7 +40,7 @@ from unidist.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(demo, init, run, check, train, predict, unify, solve, score, evaluate, report, status),
-    *(detect, deploy, explain, expand, compare, convert, audit, export),
+    *(detect, deploy, explain, expand, compare, convert, audit, export, doctor),
 ):
     app.add_typer(command)
 

@@ -50,22 +50,20 @@ def map_in_threads(
         yield from pool.map(partial(function, shared), items)  # If closed early, it cancels the rest.
 
 
-def read_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `function(item)` for each item, in order, while threads work on the next 16. Errors pass unchanged.
+def read_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = _READ_AHEAD) -> Iterator[Result]:
+    """Yield `function(item)` for each item, in order, while threads work on the next ones. Errors pass unchanged.
 
-    From Python 3.14 this is `Executor.map(buffersize=16)`. Before it, `map` runs ahead without limit, as joblib does.
+    Each item has a thread, since most of them wait for a store. From Python 3.14 this is `Executor.map(buffersize=)`.
+    Before it, `map` runs ahead without limit, as joblib does.
     """
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(MOST_THREADS)
-    try:
+    with ThreadPoolExecutor(ahead) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > _READ_AHEAD:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

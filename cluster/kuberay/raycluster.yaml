@@ -10,6 +10,7 @@ spec:
   authOptions: {mode: token}
   enableInTreeAutoscaling: true
   autoscalerOptions:
+    version: v2
     idleTimeoutSeconds: 900  # GPUs should outlast the pauses between stages.
   headGroupSpec:
     serviceType: ClusterIP
@@ -17,6 +18,7 @@ spec:
     template:
       spec:
         serviceAccountName: unidist
+        restartPolicy: Never
         containers:
           - name: head
             image: REGISTRY/unidist:cuda
@@ -34,6 +36,7 @@ spec:
       template:
         spec:
           serviceAccountName: unidist
+          restartPolicy: Never
           containers:
             - name: worker
               image: REGISTRY/unidist:cuda
@@ -42,14 +45,15 @@ spec:
               resources:
                 requests: {cpu: "8", memory: 24Gi}
                 limits: {cpu: "8", memory: 24Gi}
-    - groupName: gpu
+    - groupName: gpu  # A pod takes a whole machine, so that NCCL can use the links between its GPUs.
       replicas: 0
       minReplicas: 0
-      maxReplicas: 16
+      maxReplicas: 8
       rayStartParams: {}
       template:
         spec:
           serviceAccountName: unidist
+          restartPolicy: Never
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
@@ -58,5 +62,5 @@ spec:
               envFrom:
                 - secretRef: {name: unidist-store, optional: true}
               resources:
-                requests: {cpu: "6", memory: 28Gi, ephemeral-storage: 20Gi, nvidia.com/gpu: "1"}
-                limits: {cpu: "6", memory: 28Gi, nvidia.com/gpu: "1"}
+                requests: {cpu: "48", memory: 224Gi, ephemeral-storage: 40Gi, nvidia.com/gpu: "8"}
+                limits: {cpu: "48", memory: 224Gi, nvidia.com/gpu: "8"}

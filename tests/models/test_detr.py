@@ -15,7 +15,7 @@ from unidist.data.labels import Label
 from unidist.labelspace.space import partitioned_space
 from unidist.models.architecture import Rivalry
 from unidist.models.detr.loading import pretrained_detr, trained_classes
-from unidist.models.detr.loss import set_loss
+from unidist.models.detr.loss import cheapest_matches, matching_cost, set_loss
 from unidist.models.protocol import Example
 from unidist.models.rows import append_rows, merge_rows
 from unidist.models.saved import load_model, save_model
@@ -131,7 +131,8 @@ def test_the_box_loss_is_that_of_the_best_of_all_assignments(seed):
     costs = 5 * (boxes[:, None] - truth).abs().sum(dim=2) + 2 * (1 - generalized_box_iou(found, corners))
     best = min(costs[list(queries), range(3)].sum() for queries in permutations(range(5), 3)).item()
     example = Example(torch.zeros(3, 1, 1), corners, torch.zeros(3).long(), torch.tensor([[1], [0]]))
-    losses = set_loss(torch.zeros(5, 1), boxes, example, torch.zeros(1, 1))
+    case = (torch.zeros(5, 1), boxes, example, torch.zeros(1, 1))
+    losses = set_loss(*case, *cheapest_matches([matching_cost(*case)]))
     assert (8 * losses).tolist() == pytest.approx([(3 + 0.1 * 2) * np.log(2), best], rel=1e-4)
 
 

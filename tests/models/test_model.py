@@ -39,6 +39,13 @@ def test_classification_loss_by_hand():
     assert classification_loss(logits, rules[[1, 3]], torch.ones(2)).item() == pytest.approx(expected)
 
 
+def test_box_loss_vanishes_at_detectron2s_offsets():
+    torch.manual_seed(0)
+    regions, truth = (torch.rand(9, 2, 2).cumsum(dim=1).flatten(1) for _ in range(2))
+    transform = Box2BoxTransform((20, 20, 10, 10))
+    assert box_loss(transform.get_deltas(regions, truth), regions, truth, torch.ones(9), transform) < 1e-2
+
+
 def test_box_loss_covers_foreground_only():
     regions = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 10]])
     offsets = torch.zeros(2, 4, requires_grad=True)

@@ -61,6 +61,19 @@ def test_the_zoos_imagenet_backbone_has_caffe2s_names(zoo_model, tmp_path):
     assert torch.equal(ours.res4[3].conv2.weight, theirs.res4[3].conv2.weight + 1)
     assert torch.equal(ours.stem.conv1.norm.bias, theirs.stem.conv1.norm.bias + 1)
 
+    with_groups = {name.replace("res_conv1", "conv1").replace("_bn_", "_gn_"): blob for name, blob in blobs.items()}
+    with pytest.raises(InputError, match="GroupNorm"):
+        load_starting_weights(model, locate(write(tmp_path / "R-50-GN.pkl", pickle.dumps(with_groups, protocol=2))))
+
+
+def test_a_model_zoo_checkpoint_with_group_norm_is_refused(tmp_path):
+    config = model_zoo.get_config("Misc/mask_rcnn_R_50_FPN_3x_gn.yaml")
+    config.MODEL.DEVICE = "cpu"
+    arrays = {name: tensor.numpy() for name, tensor in build_model(config).state_dict().items()}
+    file = write(tmp_path / "model_final.pkl", pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
+    with pytest.raises(InputError, match="GroupNorm"):
+        load_starting_weights(detector("small", "detectron2/R50"), locate(file))
+
 
 @pytest.mark.parametrize("name", ["w.safetensors", "w.pth"])
 def test_a_timm_backbone_starts_from_a_file(tmp_path, name):

@@ -100,3 +100,23 @@ def test_a_bad_endpoint_is_named(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1:9")
     with pytest.raises(InputError, match="AWS_ENDPOINT_URL: Invalid endpoint"):
         s3._client.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    "expected", [["b", "c/1", "é", "a", "zz", "c/0"], ["", "0", "1", "2"], list("abcdefghijklmnop")]
+)
+def test_a_listing_in_parts_is_the_whole_listing(bucket, monkeypatch, expected):
+    monkeypatch.setattr(s3, "_FEWEST_IN_A_PART", 1)
+    names = ["a", "b", "c.jpg", "c/0", "c/1", "d", "é"]
+    for name in (*(f"set/{name}" for name in names), "set2/a", "a"):
+        (bucket / name).write(b"x")
+    assert list((bucket / "set").files(expected)) == names
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "checksums"),
+    [("https://storage.googleapis.com", "when_required"), ("http://127.0.0.1:9", "when_supported")],
+)
+def test_only_googles_store_is_spared_the_checksums_that_it_refuses(variables, endpoint, checksums):
+    variables(AWS_ENDPOINT_URL=endpoint)  # No request is made.
+    assert s3._client().meta.config.request_checksum_calculation == checksums

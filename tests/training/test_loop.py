@@ -49,8 +49,9 @@ def results(job):
 
 def test_an_example_depends_on_seed_step_and_slot_alone(make_job):
     job = make_job()
-    slots = [(step, slot) for step in range(5) for slot in range(4)]
-    streamed = list(ExampleLoader(job.sets, 11, job.recipe).stream(slots))
+    loader = ExampleLoader(job.sets, 11, job.recipe)
+    slots = [(step, slot) for step in range(5) for slots in loader.micro_batches(step) for slot in slots]
+    streamed = list(loader.stream(range(5)))
     backwards = [ExampleLoader(job.sets, 11, job.recipe).example(*slot) for slot in reversed(slots)]
     assert all(torch.equal(one.pixels, two.pixels) for one, two in zip(streamed, reversed(backwards), strict=True))
     assert len({example.pixels.numpy().tobytes() for example in streamed}) > 15

@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 from unidist.console import Tracker, log
 from unidist.distributed import host, local
+from unidist.distributed.health import Health, node_health
 from unidist.distributed.settings import ClusterConfig
 from unidist.errors import ClusterError, InputError
 from unidist.parallel import MOST_THREADS, Item, Map, Result, Shared, local_cpus, map_in_threads
@@ -40,6 +42,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         self._actors: Actors | None = None
         self._access: Access | None = None
         self._proven: set[str] = set()  # the ids of the nodes that have shown their access
+        self._proven_gpus: set[str] = set()  # and of those whose torch can use their GPUs
 
     def __exit__(self, *_: object) -> None:
         self._has_connected = False
@@ -64,7 +67,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             self._access = Access.of(inputs, output)
             if not self.cpus:
                 self._wait_for(self._request(1, False))
-            self._prove_access()
+            self._prove_nodes()
 
     @property
     def cpus(self) -> int:
@@ -74,9 +77,21 @@ class Cluster(AbstractContextManager["Cluster"]):
     def gpus(self) -> int:
         if not self.is_local:
             return self._total("GPU")
+        if find_spec("torch") is None:
+            return 0
         import torch  # Ray would also count GPUs that this build of torch cannot use.
 
         return torch.cuda.device_count()
+
+    def health(self) -> dict[str, Health]:
+        """Return what each node that works has installed, by its address; nothing without a cluster."""
+        if self.is_local:
+            return {}
+        self._connect()
+        from unidist.distributed.machines import on_each_node
+
+        found = on_each_node(node_health, "CPU", (), self._wait_seconds)
+        return {node["NodeManagerAddress"]: health for node, health in found}
 
     def uses_gpus(self, wanted: Literal["auto"] | bool) -> bool:
         """Resolve a `gpu` setting."""
@@ -104,7 +119,7 @@ class Cluster(AbstractContextManager["Cluster"]):
 
             if self._actors is None or self._actors.request != request:
                 self._release_actors()
-                self._prove_access()
+                self._prove_nodes(gpu=gpu)
                 self._actors = Actors(request, self._wait_seconds)
             return self._actors.map(function, shared, items)
 
@@ -179,7 +194,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             log.warning("No more came, so training goes on with %d of its %d workers.", present, workers)
             request = self._request(present, gpu)
             self._wait_for(request)
-        self._prove_access()
+        self._prove_nodes(gpu=gpu)
         return request
 
     def _wait_for(self, request: "ResourceRequest") -> None:
@@ -208,12 +223,16 @@ class Cluster(AbstractContextManager["Cluster"]):
             cpus = (100 * self.cpus // count) / 100
         return ResourceRequest(count, {"CPU": cpus, "GPU": int(gpu)})
 
-    def _prove_access(self) -> None:
-        if self._access is not None:
-            self._connect()
-            from unidist.distributed.machines import prove_access
+    def _prove_nodes(self, *, gpu: bool = False) -> None:
+        if self.is_local:
+            return
+        self._connect()
+        from unidist.distributed.machines import prove_access, prove_gpus
 
+        if self._access is not None:
             prove_access(self._access, self._proven, self._wait_seconds)
+        if gpu:
+            prove_gpus(self._proven_gpus, self._wait_seconds)
 
     def _total(self, resource: str) -> int:
         self._connect()
@@ -233,7 +252,7 @@ class Cluster(AbstractContextManager["Cluster"]):
             with host.restoring_signals():  # at once, too: SIGTERM must reach the caller's handler during the work
                 if self.is_local:
                     log.info("Starting a local Ray.")
-                    self._to_undo.enter_context(local.running_ray(self.cpus))
+                    self._to_undo.enter_context(local.running_ray(self.cpus, self.gpus))
                 else:
                     self._join()
         self._has_connected = True

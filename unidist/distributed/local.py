@@ -26,7 +26,7 @@ _NO_DASHBOARD = {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:9"}
 
 
 @contextmanager
-def running_ray(cpus: int) -> Iterator[None]:
+def running_ray(cpus: int, gpus: int) -> Iterator[None]:
     """Run a local Ray for the length of the block."""
     with ExitStack() as to_undo:
         to_undo.callback(_reread_environment)
@@ -41,6 +41,7 @@ def running_ray(cpus: int) -> Iterator[None]:
             ray.init(
                 "local",
                 num_cpus=cpus,
+                num_gpus=gpus,  # Ray's own count needs NVML, which containers often lack.
                 include_dashboard=False,
                 runtime_env={"env_vars": real_home | _NO_DASHBOARD},
                 log_to_driver=False,

@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unidist.console import log
+from unidist.distributed.health import require_gpus
 from unidist.errors import ClusterError, InputError, StorageError, UnidistError
+from unidist.parallel import Result
 from unidist.state.access import Access
 from unidist.storage.retries import PATIENCE
 
@@ -81,14 +84,28 @@ def wait_for_all(request: ResourceRequest, most_seconds: float) -> None:
 
 def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
     """Prove `access` on every node that has CPUs and whose id is not in `proven`, and add the ids."""
-    nodes = [node for node in _live_nodes() if node["Resources"].get("CPU") and node["NodeID"] not in proven]
-    task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_prove)
+    prove = partial(access.prove, patient=bool(proven))
+    proven.update(node["NodeID"] for node, _ in on_each_node(prove, "CPU", proven, most_seconds))
+
+
+def prove_gpus(proven: set[str], most_seconds: float) -> None:
+    """Likewise, prove that torch can use the GPUs of every node that has some."""
+    proven.update(node["NodeID"] for node, _ in on_each_node(require_gpus, "GPU", proven, most_seconds))
+
+
+def on_each_node(
+    function: Callable[[], Result], resource: str, skipped: Collection[str], most_seconds: float
+) -> list[tuple[dict[str, Any], Result]]:
+    """Call a function in a new process on each node that has a resource. Return Ray's record of it, and the result."""
+    nodes = [node for node in _live_nodes() if node["Resources"].get(resource) and node["NodeID"] not in skipped]
+    task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_call)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    calls = [task.options(scheduling_strategy=place).remote(access, patient=bool(proven)) for place in places]
+    calls = [task.options(scheduling_strategy=place).remote(function) for place in places]
+    results = []
     for node, call in zip(nodes, calls, strict=True):
         name = f"On the node {node['NodeManagerAddress']}"
         try:
-            ray.get(call, timeout=max(most_seconds, 2 * PATIENCE))
+            results.append((node, ray.get(call, timeout=max(most_seconds, 2 * PATIENCE))))
         except ray.exceptions.GetTimeoutError as error:
             raise ClusterError(f"{name}, a first small task does not end. Take the node out.") from error
         except ray.exceptions.RayTaskError as error:
@@ -100,11 +117,11 @@ def prove_access(access: Access, proven: set[str], most_seconds: float) -> None:
             raise ClusterError(f"{name}, the job's runtime environment fails: {error}") from error
         except ray.exceptions.RayError:  # It has just died, and will get no work.
             continue
-        proven.add(node["NodeID"])
+    return results
 
 
-def _prove(access: Access, patient: bool) -> None:
-    access.prove(patient=patient)
+def _call(function: Callable[[], Result]) -> Result:
+    return function()
 
 
 def _live_nodes() -> list[dict[str, Any]]:

@@ -97,7 +97,7 @@ def _read(source: Source) -> tuple[Source, Any]:
 
 def _output(model: Model, row: int, prediction: Prediction, scale: Tensor, size: tuple[int, int]) -> Output:
     """Scale a prediction's boxes back to the pixels of an image of `size`."""
-    corners = prediction.corners / scale.to(prediction.corners.device)
+    corners = prediction.corners / scale.to(prediction.corners.device, non_blocking=True)
     xywh = corners.cpu().numpy().copy()
     xywh[:, 2:] -= xywh[:, :2]
 

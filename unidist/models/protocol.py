@@ -61,8 +61,8 @@ class Example:
     def to(self, device: torch.device) -> Self:
         """Return the example with all that a loss needs on a device."""
         tensors = {name: getattr(self, name) for name in ("corners", "classes", "rules", "masks", "weights", "judged")}
-        moved = {name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None}
-        ignored = self.ignored and IgnoredRegions(*(tensor.to(device) for tensor in self.ignored))
+        moved = {name: tensor.to(device, non_blocking=True) for name, tensor in tensors.items() if tensor is not None}
+        ignored = self.ignored and IgnoredRegions(*(tensor.to(device, non_blocking=True) for tensor in self.ignored))
         return replace(self, ignored=ignored, **moved)
 
     def in_fractions(self) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unidist.data.table import Arrays, Detections, Floats, Indices, joined_arrays
+from unidist.data.table import Arrays, Detections, Flags, Floats, Indices, joined_arrays
 from unidist.scoring import NMS_IOU
 
 SCORED_FLOOR, SCORED_PER_IMAGE = 1e-4, 300  # as in the paper's evaluation
@@ -45,6 +45,12 @@ def _sigmoid(logits: NDArray[np.float32]) -> Floats:
     return 1 / (1 + np.exp(-logits.astype(np.float64).clip(-700, 700)))
 
 
+def _may_pass(logits: NDArray[np.float32], score_floor: float) -> Flags:
+    """Tell which logits' sigmoids can lie above the floor, without computing them."""
+    with np.errstate(divide="ignore"):
+        return logits >= np.float32(np.log(score_floor) - np.log1p(-score_floor))
+
+
 @dataclass(frozen=True)
 class Detect:
     """Finds objects, as the columns of `Detections`. A score is the stages' mean sigmoid; NMS is by class."""
@@ -61,13 +67,15 @@ class Detect:
         from unidist.scoring.kernels import survives_nms
 
         image, xywh, logits, _ = output
-        scores = _sigmoid(logits[:, :, self.columns]).mean(axis=1)
-        region, label = np.nonzero(scores > self.score_floor)
+        logits = logits[:, :, self.columns]
+        region, label = np.nonzero(_may_pass(logits.max(axis=1), self.score_floor))
+        scores = _sigmoid(logits[region, :, label]).mean(axis=1)
+        region, label, scores = (column[scores > self.score_floor] for column in (region, label, scores))
         found = Detections(
             np.full(len(region), image, np.int32),
             label.astype(np.int32),
             xywh[region].astype(np.float64),
-            scores[region, label],
+            scores,
         )
         order = np.argsort(-found.score, kind="stable")
         kept = order[survives_nms(found.label[order], found.xywh[order], NMS_IOU)][: self.most_per_image]
@@ -90,7 +98,7 @@ class GatherLogits:
         columns: dict[str, list[NDArray[Any]]] = defaultdict(list)
         for output in outputs:
             image, xywh, logits, _ = output
-            passes = _sigmoid(logits.max(axis=1)) > self.score_floor
+            passes = _may_pass(logits.max(axis=1), self.score_floor)
             for number, members in self.components.items():
                 kept = np.flatnonzero(passes[:, members].any(axis=1))
                 columns[f"{number}/image"].append(np.full(len(kept), image, np.int32))
@@ -115,7 +123,7 @@ class LogitProducts:
         products, count = np.zeros(()), 0
         for output in outputs:
             logits = output.logits
-            objects = logits[_sigmoid(logits.max(axis=(1, 2))) > self.score_floor]
+            objects = logits[_may_pass(logits.max(axis=(1, 2)), self.score_floor)]
             rows = objects.reshape(-1, logits.shape[2]).astype(np.float64)
             products = products + rows.T @ rows
             count += len(rows)

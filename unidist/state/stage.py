@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from unidist.console import log
 from unidist.errors import SourceError
+from unidist.parallel import read_ahead
 from unidist.parsing.json_files import json_bytes
 from unidist.state import MANIFEST, STAGES, checksum
 from unidist.state.ownership import read_if_whole
@@ -74,10 +75,9 @@ class Stage:
 
     def commit(self, names: Iterable[str]) -> None:
         """Finish the stage with files that are in its folder already."""
-        files = {}
-        for name in sorted(names):
-            data = (self.folder / name).read()
-            files[name] = _StoredFile(len(data), checksum(data))
+        names = sorted(names)
+        contents = read_ahead(lambda name: (self.folder / name).read(), names)
+        files = {name: _StoredFile(len(data), checksum(data)) for name, data in zip(names, contents, strict=True)}
         manifest = Manifest(FORMAT, self.name, self._inputs, files)
         (self.folder / MANIFEST).write(json_bytes(manifest))
         self._manifest = manifest
@@ -99,8 +99,11 @@ class Stage:
         return data
 
     def read_arrays(self, name: str) -> dict[str, NDArray[Any]]:
-        with np.load(io.BytesIO(self.read(name))) as arrays:
-            return dict(arrays)
+        return _arrays(self.read(name))
+
+    def read_shards(self) -> list[dict[str, NDArray[Any]]]:
+        """Return the arrays of every file."""
+        return list(map(_arrays, read_ahead(self.read, self.files)))
 
     @property
     def _stored_files(self) -> dict[str, _StoredFile]:
@@ -135,3 +138,8 @@ def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
+
+
+def _arrays(data: bytes) -> dict[str, NDArray[Any]]:
+    with np.load(io.BytesIO(data)) as arrays:
+        return dict(arrays)

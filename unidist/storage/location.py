@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -54,9 +54,12 @@ class Location(ABC):
         except MissingFileError:
             return None
 
-    def files(self) -> dict[str, int]:
-        """Return the size of every file below this folder, by relative name, in sorted order."""
-        return {name: stamp.size for name, stamp in self.stamps().items()}
+    def files(self, expected: Sequence[str] = ()) -> dict[str, int]:
+        """Return the size of every file below this folder, by relative name, in sorted order.
+
+        The `expected` names change no result. They tell a store how to cut a long listing into parts.
+        """
+        return {name: stamp.size for name, stamp in sorted(self._list_in_parts(expected))}
 
     def stamps(self) -> dict[str, Stamp]:
         """Return the stamp of every file below this folder, by relative name, in sorted order."""
@@ -106,6 +109,9 @@ class Location(ABC):
     @abstractmethod
     def delete(self) -> None:
         """Remove the file, if there is one."""
+
+    def _list_in_parts(self, expected: Sequence[str]) -> Iterable[tuple[str, Stamp]]:
+        return self._list()
 
     def _retried(self, request: Callable[[], Result]) -> Result:
         return self._connection().retried(request, self.in_worker)

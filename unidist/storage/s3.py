@@ -1,20 +1,25 @@
 """Storage in an S3 bucket. The endpoint and the credentials come from the usual AWS chain."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
 from unidist.errors import MissingFileError, OutageError, SourceError, StorageError, UnidistError
+from unidist.parallel import read_ahead
 from unidist.storage.location import Location, Stamp
 from unidist.storage.retries import Connection, Result
 
 _LARGEST_PUT = 4 * 2**30  # Up to here a write is one request, so a killed job leaves no parts to pay for.
+_FEWEST_IN_A_PART, _MOST_PARTS = 10_000, 8  # of a listing, which takes a request for every 1,000 files
+_GOOGLE = "storage.googleapis.com"
 _REFUSALS = {"403", "AccessDenied", "ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"}
 _NO_ROOM = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
 _CUT_OFF = {"RequestTimeout", "IncompleteBody", "BadDigest", "ConditionalRequestConflict", "Throttling"}
@@ -31,9 +36,16 @@ _NETWORK_FAULTS = (
 @cache
 def _client() -> Any:
     retries = {"mode": "standard", "total_max_attempts": 1}  # Ours also cover a reply that breaks off.
-    config = Config(retries=retries, max_pool_connections=32, connect_timeout=10, read_timeout=20)
+    config = Config(retries=retries, max_pool_connections=64, connect_timeout=10, read_timeout=20)
+    session = botocore.session.get_session()
+    # Dates are never used, and parsing them is most of the work in a listing.
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     try:
-        return boto3.Session().client("s3", config=config)
+        client = boto3.Session(botocore_session=session).client("s3", config=config)
+        if _GOOGLE not in client.meta.endpoint_url:
+            return client
+        checksums = Config(request_checksum_calculation="when_required", response_checksum_validation="when_required")
+        return boto3.Session(botocore_session=session).client("s3", config=config.merge(checksums))
     except ValueError as error:
         raise SourceError("AWS_ENDPOINT_URL", f"{error}. Write it as http://host:port.") from error
 
@@ -116,6 +128,15 @@ class S3Location(Location):
             for entry in page.get("Contents", ()):
                 if not entry["Key"].endswith("/"):  # Consoles mark folders with empty objects.
                     yield entry["Key"].removeprefix(self._prefix), Stamp(entry["Size"], entry["ETag"])
+
+    def _list_in_parts(self, expected: Sequence[str]) -> Iterator[tuple[str, Stamp]]:
+        def part(after: str | None, last: str | None) -> list[tuple[str, Stamp]]:
+            listed = self._list(StartAfter=self._prefix + after) if after else self._list()
+            return list(takewhile(lambda entry: last is None or entry[0] <= last, listed))
+
+        size = max(_FEWEST_IN_A_PART, len(expected) // _MOST_PARTS)
+        ends = sorted(set(filter(None, expected)))[size::size]
+        return chain.from_iterable(read_ahead(lambda both: part(*both), pairwise([None, *ends, None])))
 
     def _pages(self, **options: object) -> Iterator[dict[str, Any]]:
         """Yield the pages of this folder's listing. An error ends a paginator, so a new one takes over from it."""

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
 _MOST_OBJECTS = 500  # of an image, in one step. The others are ignored.
 _PADDED_TO = 32  # pixels
+_LOADED_AHEAD = 32  # At 100 ms for each request to a store, that is up to 320 images a second.
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class ExampleLoader:
         loading: Loading = Loading(),
         device: str = "cpu",
     ) -> None:
-        self._sets, self._recipe = sets, recipe
+        self._sets, self._recipe, self._device = sets, recipe, torch.device(device)
         self._most_skipped = loading.most_skipped
         self._sampler = Sampler([dataset.weights for dataset in sets], [dataset.share for dataset in sets])
         rules = [dataset.rules(classes, recipe) for dataset in sets]
@@ -137,13 +139,24 @@ class ExampleLoader:
         slots = sorted(range(self._recipe.batch), key=lambda slot: self._shape(step, slot))
         return [slots[positions.start : positions.stop] for positions in self._recipe.micro_batches]
 
-    def stream(self, slots: Iterable[tuple[int, int]]) -> Iterator[Example]:
-        """Yield the example of each (step, slot), loading ahead in threads. The waits add up in `seconds_waited`."""
+    def stream(self, steps: Iterable[int], rank: int = 0, ranks: int = 1) -> Iterator[Example]:
+        """Yield a rank's examples, which threads plan and load ahead. The waits add up in `seconds_waited`."""
+        plans = read_ahead(lambda step: (step, self.micro_batches(step)[rank::ranks]), steps, ahead=2)
+        slots = ((step, slot) for step, micro_batches in plans for slot in chain(*micro_batches))
         asked = time.monotonic()
-        for example in read_ahead(lambda step_and_slot: self.example(*step_and_slot), slots):
+        for example in read_ahead(lambda step_and_slot: self._ready(*step_and_slot), slots, _LOADED_AHEAD):
             self.seconds_waited += time.monotonic() - asked
             yield example
             asked = time.monotonic()
+
+    def _ready(self, step: int, slot: int) -> Example:
+        """Load an example into memory that a GPU copies from while it computes."""
+        example = self.example(step, slot)
+        if self._device.type != "cuda":
+            return example
+        with torch.cuda.device(self._device):  # A new thread would otherwise take memory on the first GPU.
+            features = [level.pin_memory() for level in example.features]
+            return replace(example, pixels=example.pixels.pin_memory(), features=features)
 
     def _random(self, step: int, slot: int) -> np.random.Generator:
         return np.random.default_rng([self._recipe.seed, step, slot])

@@ -73,6 +73,8 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
     """Train, or resume. Rank 0 writes the files, and calls `report(finished steps, note)`."""
     recipe = job.recipe
     rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    if torch.device(device).type == "cuda":
+        torch.set_float32_matmul_precision("high")  # TF32, which convolutions use by default
     model, state, first_step = _begin(job, device, rank, ranks)
     network: nn.Module = model
     if ranks > 1:
@@ -83,9 +85,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
         )
     steps = range(first_step, recipe.steps)
     examples = ExampleLoader(job.sets, job.classes, recipe, job.loading, device)
-    stream = examples.stream(
-        (step, slot) for step in steps for slots in examples.micro_batches(step)[rank::ranks] for slot in slots
-    )
+    stream = examples.stream(steps, rank, ranks)
 
     started = last_checkpoint = time.monotonic()
     saving: Future[None] | None = None
@@ -121,8 +121,9 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
     if examples.skipped:
         log.warning("Worker %d skipped %d images that cannot be decoded.", rank, len(examples.skipped))
     if rank == 0:
-        waited = examples.seconds_waited / (time.monotonic() - started)
-        log.info("Waiting for images took %.1f%% of the time.", 100 * waited)
+        seconds = time.monotonic() - started
+        pace, waited = len(steps) * recipe.batch / seconds, examples.seconds_waited / seconds
+        log.info("Trained on %.1f images a second. Waiting for images took %.1f%% of the time.", pace, 100 * waited)
         save_model(model, job.folder)
         (job.folder / LOSS_CURVE).write(losses_bytes(state.curve.numpy(), job.dataset_names))
         _write_curves(job, state.curve, state.validation)
@@ -138,6 +139,9 @@ def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Model,
     torch.manual_seed(job.recipe.seed)
     model = _first_model(job, is_resumed=bool(checkpoint), rank=rank)
     state = State(model.to(device).train(), job.recipe, len(job.sets))
+    if ranks > 1 and not checkpoint and not job.start:  # Only rank 0 has fetched pretrained weights.
+        for tensor in model.state_dict().values():
+            distributed.broadcast(tensor, 0)
     if checkpoint:
         state.restore(checkpoint)
         if rank == 0:
@@ -157,7 +161,7 @@ def _first_model(job: TrainingJob, *, is_resumed: bool, rank: int) -> Model:
     from unidist.models.cascade_rcnn.weights import load_starting_weights
 
     assert isinstance(job.recipe.architecture, Architecture)
-    pretrained = job.recipe.weights == "pretrained" and not is_resumed
+    pretrained = job.recipe.weights == "pretrained" and not is_resumed and rank == 0
     model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=pretrained)
     if job.weights and not is_resumed:
         summary = load_starting_weights(model, job.weights)

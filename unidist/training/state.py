@@ -35,9 +35,10 @@ class State:
         self.scaler.unscale_(self._optimizer)
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
+        on_host = torch.cat([record, norm[None]]).cpu()  # in one copy, since each waits for the device
         # In float16 a gradient may overflow: the scaler then skips the step, and scales less, while it can.
-        must_be_finite = record.sum() if self.scaler.get_scale() > 1 else record.sum() + norm
-        if not must_be_finite.isfinite():
+        must_be_finite = on_host[:-1] if self.scaler.get_scale() > 1 else on_host
+        if not must_be_finite.isfinite().all():
             return False
         if self._recipe.optimizer == "sgd":
             nn.utils.clip_grad_value_(self._parameters, _LARGEST_VALUE, foreach=True)
@@ -48,7 +49,7 @@ class State:
         self.scaler.step(self._optimizer)
         self.scaler.update()
         self._optimizer.zero_grad()
-        self.curve[step] = record.cpu()
+        self.curve[step] = on_host[:-1]
         return True
 
     def tensors(self) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ def check_images(
     """Find and open each image's file, and fill in what it tells. Also return the rows that have no file."""
     folder, images = annotations.image_folder, annotations.images
     assert folder is not None
-    bytes_by_name = folder.files()
+    bytes_by_name = folder.files(expected=images.file.to_pylist())
     if not bytes_by_name:
         problems.error("missing-image", folder, None, "this folder is missing or empty. Check `images`.")
         return annotations, np.zeros(0, int)
@@ -54,9 +54,10 @@ def with_listed_files(annotations: Annotations) -> Annotations:
     """Fill in the names and byte sizes of unchecked images, from a listing alone. A missing file has 0 bytes."""
     if annotations.image_folder is None or annotations.images.bytes.any():
         return annotations
-    bytes_by_name = annotations.image_folder.files()
+    given = annotations.images.file.to_pylist()
+    bytes_by_name = annotations.image_folder.files(expected=given)
     finder = ImageFinder(bytes_by_name)
-    names = [finder.find(name) or name for name in annotations.images.file.to_pylist()]
+    names = [finder.find(name) or name for name in given]
     sizes = np.array([bytes_by_name.get(name, 0) for name in names], np.int64)
     return replace(annotations, images=replace(annotations.images, file=pa.array(names, pa.string()), bytes=sizes))
 

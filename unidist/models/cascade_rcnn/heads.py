@@ -12,7 +12,7 @@ from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNConvFCHead
 from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import box_iou
+from torchvision.ops import box_convert, box_iou
 
 from unidist.models.architecture import Architecture
 from unidist.models.cascade_rcnn.masks import MaskHead
@@ -51,10 +51,15 @@ def classification_loss(logits: Tensor, roles: Tensor, weights: Tensor) -> Tenso
 
 
 def box_loss(offsets: Tensor, regions: Tensor, truth: Tensor, weights: Tensor, transform: Box2BoxTransform) -> Tensor:
-    """Sum the L1 error of the offsets. Boxes and offsets are (R, 4). `weights` is (R,), and 0 for the background."""
-    (rows,) = weights.nonzero(as_tuple=True)
-    errors = offsets[rows].float() - transform.get_deltas(regions[rows], truth[rows])
-    return (errors.abs() * weights[rows, None]).sum()
+    """Sum the L1 error of the offsets. Boxes and offsets are (R, 4). `weights` is (R,), and 0 for the background.
+
+    This picks no rows, and does not call `transform.get_deltas`, since both would wait for the device.
+    """
+    source, target = (box_convert(corners, "xyxy", "cxcywh") for corners in (regions, truth))
+    shift = transform.weights[0] * (target[:, :2] - source[:, :2]) / source[:, 2:]
+    growth = transform.weights[2] * (target[:, 2:] / source[:, 2:]).log()
+    wanted = torch.cat([shift, growth], dim=1).masked_fill(weights[:, None] == 0, 0)
+    return ((offsets.float() - wanted).abs() * weights[:, None]).sum()
 
 
 class _StageOutput(NamedTuple):
@@ -123,7 +128,7 @@ class SigmoidCascade(CascadeROIHeads):
             truth = regions.gt_boxes.tensor if regions.has("gt_boxes") else corners
             weights = corners.new_ones(len(corners))
             if example.weights is not None:
-                weights = example.weights[box_iou(corners, example.corners).argmax(dim=1)].where(foreground, 1)
+                weights = example.weights[box_iou(corners, example.corners).argmax(dim=1)].masked_fill(~foreground, 1)
             of_classes = classification_loss(logits, example.roles(regions.gt_classes, corners), weights)
             losses.append(torch.stack([of_classes, box_loss(offsets, corners, truth, weights * foreground, transform)]))
         return torch.stack(losses)
@@ -140,7 +145,7 @@ class SigmoidCascade(CascadeROIHeads):
                 true_masks.append(None)
             else:
                 has_mask = object_masks.flatten(1).any(dim=1)
-                chosen = (regions.gt_classes < self.num_classes) & has_mask[regions.gt_rows]
+                chosen = ((regions.gt_classes < self.num_classes) & has_mask[regions.gt_rows]).nonzero()[:, 0]
                 corners.append(regions.proposal_boxes.tensor[chosen])
                 true_masks.append(object_masks[regions.gt_rows[chosen]])
         return self.mask_head.loss(levels, corners, true_masks)

@@ -91,7 +91,7 @@ class CascadeRCNN(Model):
 
     def _normalised(self, images: Sequence[Tensor]) -> ImageList:
         """Return the images as the backbone expects them, padded to one size."""
-        images = [pixels.to(self.mean.device) for pixels in images]
+        images = [pixels.to(self.mean.device, non_blocking=True) for pixels in images]
         if self._blue_first:
             images = [pixels.flip(0) for pixels in images]
         normalised = [(pixels - self.mean) / self.deviation for pixels in images]
@@ -100,5 +100,5 @@ class CascadeRCNN(Model):
 
 def _ground_truth(example: Example) -> Instances:
     """Return an example's objects for detectron2. `gt_rows` leads from a matched region to its object's mask."""
-    size, rows = tuple(example.pixels.shape[1:]), torch.arange(len(example.classes))
+    size, rows = tuple(example.pixels.shape[1:]), torch.arange(len(example.classes), device=example.classes.device)
     return Instances(size, gt_boxes=Boxes(example.corners), gt_classes=example.classes, gt_rows=rows)

@@ -39,7 +39,8 @@ def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
     """Load every tensor that fits by name and shape, except the classifiers. Return a summary for the log."""
     wanted = model.state_dict()
     fitting, unused = {}, []
-    for name, tensor in _read(file).items():
+    tensors, has_folded_statistics = _read(file)
+    for name, tensor in tensors.items():
         # A file may hold a whole detector, or a backbone alone.
         spellings = (name, _BACKBONE + name, f"{_BACKBONE}body.{name}")
         key = next((key for key in spellings if key in wanted and wanted[key].shape == tensor.shape), None)
@@ -55,24 +56,25 @@ def load_starting_weights(model: CascadeRCNN, file: Location) -> str:
             "detectron2's model zoo needs one such as detectron2/R50."
         )
     statistics = [name for name in wanted if name.endswith("running_var")]
-    # Caffe2's files have the statistics folded into the weights.
-    if file.suffix != ".pkl" and not fitting.keys() >= set(statistics):
+    if not has_folded_statistics and not fitting.keys() >= set(statistics):
         raise InputError(
-            f"{file}: these weights have no batch norm statistics. To go on from a run, set train.start instead."
+            f"{file}: these weights have no batch norm statistics. A model with GroupNorm cannot be loaded: choose one "
+            "without GN in its name. To go on from a run, set train.start instead."
         )
     model.load_state_dict(fitting, strict=False)
     fresh = (name for name, _ in model.named_parameters() if name not in fitting)
     return f"Loaded {len(fitting)} tensors of {file}. Not loaded: {_layers(fresh)}. Not used: {_layers(unused)}."
 
 
-def _read(file: Location) -> dict[str, Tensor]:
+def _read(file: Location) -> tuple[dict[str, Tensor], bool]:
+    """Also return whether batch norm's statistics are folded into the weights, as Caffe2's are."""
     data = file.read()
     try:
         if file.suffix == ".safetensors":
-            return safetensors.torch.load(data)
+            return safetensors.torch.load(data), False
         if file.suffix != ".pkl":
             content = torch.load(io.BytesIO(data), "cpu", weights_only=True)
-            return _tensors(content.get("model") or content.get("state_dict") or content)
+            return _tensors(content.get("model") or content.get("state_dict") or content), False
         content = _ArraysOnly(io.BytesIO(data), encoding="latin1").load()
         tensors = _tensors(content.get("model") or content.get("blobs") or content)
         if content.get("__author__") == "torchvision":
@@ -81,9 +83,9 @@ def _read(file: Location) -> dict[str, Tensor]:
                 "MSRA file, or a timm backbone."
             )
         if content.get("__author__", "Caffe2") != "Caffe2":
-            return tensors
+            return tensors, False
         weights = {name: tensor for name, tensor in tensors.items() if not name.endswith("_momentum")}
-        return convert_c2_detectron_names(weights)[0]
+        return convert_c2_detectron_names(weights)[0], not any("_gn_" in name for name in weights)
     except InputError:
         raise
     except Exception as error:  # A damaged file makes each reader raise many unrelated types.

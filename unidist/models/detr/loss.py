@@ -1,10 +1,14 @@
 """The set loss: each object is given to one query, and the other queries should find none of the judged classes."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import box_convert, box_iou, generalized_box_iou, generalized_box_iou_loss
+from torchvision.ops import box_convert, box_iou, generalized_box_iou
 
 from unidist.models.protocol import IGNORED, POSITIVE, Example
 
@@ -14,7 +18,33 @@ _FOCAL_WEIGHT = 0.75  # RT-DETR's
 _USUAL_OBJECTS = 8  # in an image. The true count would depend on how a batch is split.
 
 
-def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None) -> Tensor:
+class Match(NamedTuple):
+    """The objects of an image, and the query that each is given to."""
+
+    queries: Tensor
+    objects: Tensor
+
+
+@torch.no_grad()
+def matching_cost(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None) -> Tensor:
+    """Return the (Q, n) costs of giving each object to each query. The arguments are those of `set_loss`."""
+    found, truth = box_convert(boxes, "cxcywh", "xyxy"), box_convert(example.corners, "xyxy", "cxcywh")
+    competes = _background_roles(logits, found, example) != IGNORED
+    distance = _L1_WEIGHT * torch.cdist(boxes, truth, p=1) - _GIOU_WEIGHT * generalized_box_iou(found, example.corners)
+    return distance - against_rivals(logits, rivals, competes)[:, example.classes].sigmoid()
+
+
+def cheapest_matches(costs: Sequence[Tensor]) -> list[Match]:
+    """Solve each assignment problem. All go to the host in one copy, since a copy waits for the device."""
+    on_host = torch.cat(list(costs), dim=1).cpu()
+    if not on_host.isfinite().all():
+        raise FloatingPointError
+    solved = [np.stack(linear_sum_assignment(cost)) for cost in on_host.split([cost.shape[1] for cost in costs], dim=1)]
+    on_device = torch.from_numpy(np.hstack(solved)).to(costs[0].device, non_blocking=True)
+    return [Match(*pairs) for pairs in on_device.split([pairs.shape[1] for pairs in solved], dim=1)]
+
+
+def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None, match: Match) -> Tensor:
     """Return one layer's class and box loss on one image.
 
     Args:
@@ -25,17 +55,12 @@ def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | N
     """
     found, corners, classes = box_convert(boxes, "cxcywh", "xyxy"), example.corners, example.classes
     truth = box_convert(corners, "xyxy", "cxcywh")
+    queries, objects = match
     with torch.no_grad():
-        roles = example.roles(classes.new_full((len(logits),), logits.shape[1]), found)
+        roles = _background_roles(logits, found, example)
         # On the background only judged classes compete. Else raising any other class would pass for lowering them.
-        competes = roles != IGNORED
-        distance = _L1_WEIGHT * torch.cdist(boxes, truth, p=1) - _GIOU_WEIGHT * generalized_box_iou(found, corners)
-        cost = distance - against_rivals(logits, rivals, competes)[:, classes].sigmoid()
-        if not cost.isfinite().all():
-            raise FloatingPointError
-        queries, objects = (torch.from_numpy(side).to(boxes.device) for side in linear_sum_assignment(cost.cpu()))
+        competes = (roles != IGNORED).index_fill(0, queries, True)
         roles[queries] = example.rules[classes[objects]]
-        competes[queries] = True
         counts = (corners.new_ones(len(corners)) if example.weights is None else example.weights)[objects]
         target = (roles == POSITIVE).float()
         if rivals is None:
@@ -48,7 +73,7 @@ def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | N
         against_rivals(logits, rivals, competes), target, weight * (roles != IGNORED), reduction="sum"
     )
     l1 = (boxes[queries] - truth[objects]).abs().sum(dim=1)
-    giou = generalized_box_iou_loss(found[queries], corners[objects])
+    giou = 1 - generalized_box_iou(found[queries], corners[objects]).diagonal()  # torchvision's loss would wait.
     return torch.stack([of_classes, counts @ (_L1_WEIGHT * l1 + _GIOU_WEIGHT * giou)]) / _USUAL_OBJECTS
 
 
@@ -59,3 +84,7 @@ def against_rivals(logits: Tensor, rivals: Tensor | None, competes: Tensor | int
     `competes` is False where a logit is left out of the others' softmax.
     """
     return logits if rivals is None else logits - torch.log1p((competes * logits.clamp(max=60).exp()) @ rivals)
+
+
+def _background_roles(logits: Tensor, corners: Tensor, example: Example) -> Tensor:
+    return example.roles(example.classes.new_full((len(logits),), logits.shape[1]), corners)

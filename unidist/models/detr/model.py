@@ -14,7 +14,7 @@ from torchvision.ops import box_convert
 
 from unidist.models import DETR_FORMAT, WEIGHTS
 from unidist.models.architecture import DetrArchitecture, Rivalry
-from unidist.models.detr.loss import against_rivals, set_loss
+from unidist.models.detr.loss import against_rivals, cheapest_matches, matching_cost, set_loss
 from unidist.models.detr.networks import NETWORKS, Answers
 from unidist.models.protocol import PRIOR_LOGIT, Example, Model, Prediction, Rows
 
@@ -53,18 +53,15 @@ class Detr(Model):
     def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         device = self.mean.device
         if examples[0].features:
-            levels = [_padded([level.to(device) for level in of_all]) for of_all in _by_level(examples)]
+            levels = [
+                _padded([level.to(device, non_blocking=True) for level in of_all]) for of_all in _by_level(examples)
+            ]
             answers = self.network.decode([features for features, _ in levels], levels[0][1])
         else:
             pixels, is_real = _padded([self._normalised(example.pixels) for example in examples])
             answers = self.network.decode(self.network.encode(pixels, is_real), is_real)
         with torch.autocast(device.type, enabled=False):
-            by_image = torch.stack(
-                [
-                    self._image_loss(answers.logits[:, row].float(), answers.boxes[:, row].float(), example)
-                    for row, example in enumerate(examples)
-                ]
-            )
+            by_image = self._losses(answers, [example.in_fractions().to(device) for example in examples])
         return pad(by_image.sum(dim=0), (2, 1)), by_image.detach()
 
     @torch.inference_mode()
@@ -89,7 +86,7 @@ class Detr(Model):
 
     @torch.inference_mode()
     def predict_encoded(self, features: Sequence[Tensor]) -> Prediction:
-        levels = [level[None].to(self.mean.device) for level in features]
+        levels = [level[None].to(self.mean.device, non_blocking=True) for level in features]
         corners, logits = self._final(self.network.decode(levels, torch.ones_like(levels[0][:, 0], dtype=torch.bool)))
         return Prediction(corners[0], logits[0])
 
@@ -148,14 +145,19 @@ class Detr(Model):
         corners = box_convert(answers.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
         return corners, against_rivals(answers.logits[-1], self.rivals).unsqueeze(2)
 
-    def _image_loss(self, logits: Tensor, boxes: Tensor, example: Example) -> Tensor:
-        """Return the class and box loss, summed over the layers."""
-        example = example.in_fractions().to(logits.device)
-        layers = zip(logits, boxes, strict=True)
-        return torch.stack([set_loss(*layer, example, self.rivals) for layer in layers]).sum(dim=0)
+    def _losses(self, answers: Answers, examples: Sequence[Example]) -> Tensor:
+        """Return each image's class and box loss, (images, 2), summed over the layers."""
+        cases = [
+            (logits, boxes, example, self.rivals)
+            for of_layer in zip(answers.logits.float(), answers.boxes.float(), strict=True)
+            for logits, boxes, example in zip(*of_layer, examples, strict=True)
+        ]
+        matches = cheapest_matches([matching_cost(*case) for case in cases])
+        losses = torch.stack([set_loss(*case, match) for case, match in zip(cases, matches, strict=True)])
+        return losses.unflatten(0, (-1, len(examples))).sum(dim=0)
 
     def _normalised(self, pixels: Tensor) -> Tensor:
-        return (pixels.to(self.mean.device) - self.mean) / self.deviation
+        return (pixels.to(self.mean.device, non_blocking=True) - self.mean) / self.deviation
 
 
 def _by_level(examples: Sequence[Example]) -> list[tuple[Tensor, ...]]:

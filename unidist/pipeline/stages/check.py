@@ -18,7 +18,7 @@ from unidist.data.table import Annotations, Arrays, Flags, joined_arrays
 from unidist.errors import InputError, OutputError, SourceError
 from unidist.parallel import in_batches
 from unidist.pipeline.stages.pretrained import pretrained_labels
-from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state import STAGES
 from unidist.state.stage import array_bytes, fingerprint
@@ -158,7 +158,7 @@ def _inspect(
         if not stage.done:
             shards, mapper = numbered(in_batches(files, IMAGES_PER_SHARD)), workspace.cluster.map_where_quicker
             write_shards(stage, shards, mapper, inspect_images, folder, f"Inspecting {title}")
-    return joined_arrays(read_shards(stage))
+    return joined_arrays(stage.read_shards())
 
 
 def _compare(workspace: Workspace, fewest_to_store: int, pairs: Sequence[ImagePair]) -> Flags:

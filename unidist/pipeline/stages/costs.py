@@ -26,7 +26,6 @@ from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.detections import DetectionSource
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import predict_split
-from unidist.pipeline.stages.shards import read_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import array_bytes, checksum
 from unidist.training.settings import PRETRAINED
@@ -78,7 +77,7 @@ def measure_distortion(workspace: Workspace, data: CheckedData, model: ModelStag
     products: Floats = np.zeros((len(data.labels), len(data.labels)))
     count = 0
     for split in data.splits("val").values():
-        for shard in read_shards(predict_split(workspace, data, model, split, LogitProducts(config.score_floor))):
+        for shard in predict_split(workspace, data, model, split, LogitProducts(config.score_floor)).read_shards():
             products = products + shard["products"]
             count += int(shard["count"])
     if not count:

@@ -29,7 +29,6 @@ from unidist.parallel import map_in_threads
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import predict_all_classes, predict_split, read_detections, read_masks
-from unidist.pipeline.stages.shards import read_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.storage import Location
 
@@ -149,7 +148,7 @@ class ModelDetections(DetectionSource):
         task = GatherLogits(components, self._config.score_floor, dataset in self._on_masks)
         split, shards = self._splits[dataset], []
         for part, first_image in zip(split.parts, split.first_images, strict=True):
-            for shard in read_shards(predict_split(self._workspace, self._data, self._model, part, task)):
+            for shard in predict_split(self._workspace, self._data, self._model, part, task).read_shards():
                 shards.append(
                     shard | {f"{number}/image": shard[f"{number}/image"] + first_image for number in components}
                 )

@@ -18,7 +18,7 @@ from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, meani
 from unidist.parallel import Map, in_batches, map_here
 from unidist.pipeline.packages import missing_packages
 from unidist.pipeline.stages.pretrained import model_digest
-from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import array_bytes, fingerprint
 from unidist.storage import Location
@@ -88,7 +88,7 @@ def crop_vectors(
         embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
         shards = numbered(in_batches(crops, _CROPS_PER_SHARD))
         write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, f"Looking at {title}")
-    return np.concatenate([shard["vector"] for shard in read_shards(stage)])
+    return np.concatenate([shard["vector"] for shard in stage.read_shards()])
 
 
 def crop_embeddings(crops: Sequence[BoxCrop], vectors: NDArray[np.float32]) -> CropEmbeddings:

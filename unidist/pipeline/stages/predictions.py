@@ -14,7 +14,7 @@ from unidist.pipeline.results import PREDICTIONS
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.features import as_seen_by
 from unidist.pipeline.stages.models import ModelStage
-from unidist.pipeline.stages.shards import read_shards, shard_name, write_shards
+from unidist.pipeline.stages.shards import shard_name, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import Stage
 
@@ -78,7 +78,7 @@ def result_files(
 
 
 def read_detections(stage: Stage) -> Detections:
-    return _as_detections(joined_arrays(read_shards(stage)))
+    return _as_detections(joined_arrays(stage.read_shards()))
 
 
 def read_image_detections(stage: Stage, image: int) -> Detections:
@@ -90,7 +90,7 @@ def read_image_detections(stage: Stage, image: int) -> Detections:
 
 def read_masks(stage: Stage) -> MaskResults:
     """Return the mask of each row of `read_detections`."""
-    masks = unpacked_masks(read_shards(stage))
+    masks = unpacked_masks(stage.read_shards())
     return MaskResults(stage.folder, masks, np.arange(len(masks)))
 
 

@@ -1,10 +1,10 @@
 """A stage whose files are computed one by one, so that it resumes where it was cut off."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from unidist.console import track
 from unidist.data.table import Arrays
-from unidist.parallel import Item, Map, Shared
+from unidist.parallel import Item, Map, Shared, read_ahead
 from unidist.state.stage import Stage, array_bytes
 
 
@@ -28,11 +28,12 @@ def write_shards(
     missing = sorted(shards.keys() - stage.reusable_files())
     work = [shards[name] for name in missing]
     with track(title, sum(map(len, work))) as tracker:
-        for name, arrays in zip(missing, mapper(function, shared, work), strict=True):
-            (stage.folder / name).write(array_bytes(arrays))
-            tracker.advance(len(shards[name]))
+
+        def files() -> Iterator[tuple[str, bytes]]:
+            for name, arrays in zip(missing, mapper(function, shared, work), strict=True):
+                yield name, array_bytes(arrays)
+                tracker.advance(len(shards[name]))
+
+        for _ in read_ahead(lambda file: (stage.folder / file[0]).write(file[1]), files()):
+            pass
     stage.commit(shards)
-
-
-def read_shards(stage: Stage) -> list[Arrays]:
-    return [stage.read_arrays(name) for name in stage.files]

@@ -14,7 +14,7 @@ from unidist.parallel import in_batches, map_in_batches, map_in_threads
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
 from unidist.pipeline.stages.check import load_data
-from unidist.pipeline.stages.shards import numbered, read_shards, write_shards
+from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import checksum, fingerprint
 from unidist.storage import Location
@@ -101,7 +101,7 @@ def embed_crops(
         mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)
         shards = numbered(in_batches(crops, IMAGES_PER_BATCH))
         write_shards(stage, shards, mapper, embed, backbone.on(workspace.on_gpu), f"Computing the features of {title}")
-    return as_examples(crops, read_shards(stage))
+    return as_examples(crops, stage.read_shards())
 
 
 def _checksums(_: None, crops: Sequence[Crop]) -> list[str]:
