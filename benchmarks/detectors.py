@@ -1,9 +1,10 @@
 """The detector that `unidist init` and `unidist run` give on real data, beside what a user would do instead:
 
-python -m benchmarks.detectors DATA FOLDER run FAMILY        # time, memory, label space and test AP50
-python -m benchmarks.detectors DATA FOLDER baselines FAMILY  # after `run`: specialists, and merging equal names
-python -m benchmarks.detectors DATA FOLDER keep              # wildlife's classes added to COCO's
-python -m benchmarks.detectors DATA FOLDER onnx FAMILY       # after `run`: the deployed file against the model
+python -m benchmarks.detectors DATA FOLDER run FAMILY          # time, memory, label space and test AP50
+python -m benchmarks.detectors DATA FOLDER specialists FAMILY  # after `run`: a model for each set, at equal steps
+python -m benchmarks.detectors DATA FOLDER names FAMILY        # likewise: equal names merged, gaps as background
+python -m benchmarks.detectors DATA FOLDER onnx FAMILY         # after `run`: the deployed file against the model
+python -m benchmarks.detectors DATA FOLDER keep                # wildlife's classes added to COCO's
 
 DATA holds the families of benchmarks/families.py. Finished models in FOLDER are not trained again.
 """
@@ -50,19 +51,25 @@ def run(data: Path, folder: Path, family: str) -> None:
         print_row(model, [ap50(output, dataset, model) for dataset in FAMILIES[family]])
 
 
-def baselines(data: Path, folder: Path, family: str) -> None:
-    """Give each baseline the steps of the run's two trainings together; the specialists share them evenly."""
-    config, whole, datasets = write_config(data, family, folder), folder / family, FAMILIES[family]
-    steps = 2 * steps_of(whole)
-    specialists = [
-        train(config, folder / f"{family}-{name}", whole, f"only={name}", f"train.steps={steps // len(datasets)}")
-        for name in datasets
-    ]
-    print_row("a specialist for each set", list(map(ap50, specialists, datasets)))
-    table = write_equal_names(whole, folder / f"{family}-names.csv")
+def specialists(data: Path, folder: Path, family: str) -> None:
+    """A model for each data set. They share the steps of the run's two trainings evenly."""
+    whole, aps = yaml.safe_load(write_config(data, family, folder).read_text()), []
+    steps = steps_of(folder / family) // len(FAMILIES[family])
+    for name, splits in whole["datasets"].items():
+        config = folder / f"{family}-{name}.yaml"
+        alone = {"datasets": {name: splits}, "only": name}
+        config.write_text(yaml.safe_dump(whole | alone))
+        aps.append(ap50(train(config, config.with_suffix(""), folder / family, f"train.steps={steps}"), name))
+    print_row("a specialist for each set", aps)
+
+
+def names(data: Path, folder: Path, family: str) -> None:
+    """One model on labels merged by equal names, with gaps as background, and the steps of the run's two trainings."""
+    config, whole = write_config(data, family, folder), folder / family
+    table, steps = write_equal_names(whole, folder / f"{family}-names.csv"), steps_of(whole)
     settings = (f"label_space={table}", f"train.steps={steps}", "train.ignore_unlabelled=false", "train.sampling=even")
     merged = train(config, folder / f"{family}-names", whole, *settings)
-    print_row("equal names, gaps as background", [ap50(merged, name) for name in datasets])
+    print_row("equal names, gaps as background", [ap50(merged, name) for name in FAMILIES[family]])
 
 
 def keep(data: Path, folder: Path) -> None:
@@ -140,8 +147,10 @@ def coco_ap50(output: Path, truth: Path) -> float:
 
 
 def steps_of(output: Path) -> int:
-    (manifest,) = (output / "stages/partitioned").glob("*/manifest.json")
-    return json.loads(manifest.read_text())["inputs"]["recipe"]["steps"]
+    """Return the steps of a run's newest two trainings."""
+    stages = (output / "stages" / name for name in ("partitioned", "unified"))
+    manifests = (max(stage.glob("*/manifest.json"), key=os.path.getmtime) for stage in stages)
+    return sum(json.loads(manifest.read_text())["inputs"]["recipe"]["steps"] for manifest in manifests)
 
 
 def pairs(groups: Sequence[Sequence[str]]) -> set[frozenset[str]]:
@@ -166,4 +175,4 @@ def seconds_each(detect: Callable[[np.ndarray], object], arrays: Sequence[np.nda
 if __name__ == "__main__":
     data, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     folder.mkdir(parents=True, exist_ok=True)
-    {"run": run, "baselines": baselines, "keep": keep, "onnx": onnx}[sys.argv[3]](data, folder, *sys.argv[4:])
+    {part.__name__: part for part in (run, specialists, names, keep, onnx)}[sys.argv[3]](data, folder, *sys.argv[4:])

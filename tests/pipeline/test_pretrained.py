@@ -87,6 +87,10 @@ def test_kept_classes_join_the_label_space_and_the_model(cli, tmp_path):
     assert cli("export", config, "unify.cost=auto", "--output", tmp_path / "export").code == 0
     assert cli("run", config, "only=market").code == 0
 
+    alone = ("datasets={market: {train: market/train/boxes.json, val: market/val/boxes.json}}", "unify={}")
+    outcome = cli("run", config, *alone, f"output={tmp_path / 'alone'}")
+    assert (outcome.code, "Training the partitioned" in outcome.err) == (0, False), outcome.err
+
 
 @pytest.mark.usefixtures("pretrained")
 def test_rows_come_from_the_class_that_finds_a_labels_boxes_whatever_its_name(real_data, tmp_path):

@@ -84,7 +84,9 @@ def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
         return Plan(config, Origin.RESULT_FILES)
     if cost != "auto":
         return Plan(config, Origin.MODEL)
-    can_judge = any(dataset.val for dataset in config.datasets.values())
+    # Kept classes have no boxes, so beside them a detector has nothing to say about a single data set.
+    is_alone = config.train.keep_classes and len(config.datasets) == 1
+    can_judge = any(dataset.val for dataset in config.datasets.values()) and not is_alone
     has_model = trains_partitioned or bool((config.output / STAGES / "partitioned").files())
     return Plan(config, Origin.MODEL if can_judge and has_model else Origin.WITNESSES)
 

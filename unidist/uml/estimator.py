@@ -8,13 +8,13 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from unidist.data.table import Floats, Indices
+from unidist.uml.linear_metric import LinearMetric
 from unidist.uml.neighbours import usual_cut_off
 from unidist.uml.solvers.cutting_planes import solve_by_cutting_planes
 from unidist.uml.solvers.factor import solve_on_factor
@@ -28,7 +28,7 @@ class CollapseWarning(UserWarning):
     """The fit is no better than W = 0. k-NN ignores scale, so its accuracy would hide that."""
 
 
-class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class UML(LinearMetric):
     """Unbiased Metric Learning: a metric in which neighbours share a class, and come from many domains.
 
     It minimises, over positive semidefinite W = L.T @ L,
@@ -123,11 +123,6 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit_transform(self, X: ArrayLike, y: ArrayLike, domains: ArrayLike | None = None) -> Floats:
         return self.fit(X, y, domains).transform(X)
 
-    def transform(self, X: ArrayLike) -> Floats:
-        """Map examples to where the learned distance is Euclidean."""
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.components_.T
-
     def _fit_in_stages(self, X: ArrayLike, y: ArrayLike, domains: ArrayLike | None, every: int) -> Iterator[Self]:
         """Yield this estimator, fitted so far, after `every` steps and at the end."""
         self._check_parameters()
@@ -213,15 +208,6 @@ class UML(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"solver must be 'lbfgs' or 'cutting_planes', and is {self.solver!r}.")
         if self.solver != "lbfgs" and (self.rank is not None or self.init is not None):
             raise ValueError("`rank` and `init` need solver='lbfgs'.")
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
 
 def _codes(values: ArrayLike) -> Indices:

@@ -7,28 +7,22 @@ from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from unidist.data.table import Floats, Indices
+from unidist.uml.linear_metric import LinearMetric
 from unidist.uml.solvers.quasi_newton import Function, descend
 
 _QUERIES_PER_BLOCK = 256
 _STEPS_TO_JUDGE_GAIN = 10
 
 
-class LinearMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Baseline(LinearMetric):
     max_iter: int
     tol: float
-    components_: Floats
-
-    def transform(self, X: ArrayLike) -> Floats:
-        """Map examples to where the learned distance is Euclidean."""
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.components_.T
 
     def _checked(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Indices]:
         """Return the centred examples, and their classes as numbers."""
@@ -50,15 +44,6 @@ class LinearMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             if len(values) == values.maxlen and values[0] - point.value <= self.tol * point.value:
                 break
         return point.position.astype(float)
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
 
 def distance_blocks(points: Floats) -> Iterator[tuple[Indices, Floats]]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
 from unidist.data.table import Floats, Indices
-from unidist.uml.baselines.base import LinearMetric, distance_blocks, scatter
+from unidist.uml.baselines.base import Baseline, distance_blocks, scatter
 from unidist.uml.solvers.oracle import Reals
 
 _FIRST_OWN_FACTOR = 0.1  # of the identity. At 0, a factor has no gradient.
@@ -45,7 +45,7 @@ class _MarginLoss:
         return value, by_metric
 
 
-class LMNN(LinearMetric):
+class LMNN(Baseline):
     """A metric in which an example's k nearest share its class, and all other classes lie a margin beyond them.
 
     Parameters
@@ -81,7 +81,7 @@ class LMNN(LinearMetric):
         return self
 
 
-class MultiTaskLMNN(LinearMetric):
+class MultiTaskLMNN(Baseline):
     """mtLMNN: LMNN within each domain, under a shared metric plus one of the domain's own.
 
     `transform` uses the shared metric alone, which is all that an unseen domain can have.

@@ -9,11 +9,11 @@ from scipy.special import logsumexp
 from sklearn.utils import check_scalar
 
 from unidist.data.table import Floats
-from unidist.uml.baselines.base import LinearMetric, distance_blocks, scatter
+from unidist.uml.baselines.base import Baseline, distance_blocks, scatter
 from unidist.uml.solvers.oracle import Reals
 
 
-class MCML(LinearMetric):
+class MCML(Baseline):
     """A metric under which each class comes as near as it can to being one point, far from the others.
 
     An example picks another with a chance in proportion to exp(-squared distance). This minimises the mean
