@@ -1,7 +1,6 @@
 """Whole jobs that start from a model of the DETR family. Training runs in this process."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from unidist.pipeline.stages.inheritance import inherited_rows, matching_rows, w
 from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import reading
 from unidist.storage import locate
-from unidist.training import settings
 from unidist.training.settings import CPU_MODEL
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
@@ -167,15 +165,3 @@ def test_bfloat16_gives_nearly_the_same_features_and_losses(cli, tmp_path):
     (exact, exact_losses), (rounded, rounded_losses) = found
     assert 0 < np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
     assert rounded_losses == pytest.approx(exact_losses, rel=0.1)
-
-
-def test_after_novelty_the_unified_model_trains_longer_evenly_and_class_aware(cli, tmp_path, monkeypatch):
-    short = replace(settings._DETR_PRESETS["transformer"], step_limits=(2, 2))
-    monkeypatch.setitem(settings._DETR_PRESETS, "transformer", short)
-    assert cli("run", make_config(tmp_path, "detr", sampling="novelty"), "train.steps=null").code == 0
-    found = {}
-    for stage in ("partitioned", "unified"):
-        (manifest,) = tmp_path.glob(f"run/stages/{stage}/*/manifest.json")
-        inputs = json.loads(manifest.read_text())["inputs"]
-        found[stage] = inputs["recipe"]["steps"], {(each["share"], each["class_aware"]) for each in inputs["sets"]}
-    assert found == {"partitioned": (2, {("novelty", False)}), "unified": (4, {(1, True)})}

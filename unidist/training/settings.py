@@ -115,8 +115,7 @@ class TrainConfig(Settings):
     steps: PositiveInt | None = None
     """Steps of training from the backbone's weights. The default grows with the data."""
     unified_steps: PositiveInt | None = None
-    """Steps of training on the unified labels, or of `expand`'s new rows. The default is `steps`. If that is left out
-    too, and the backbone is frozen, the unified model gets twice the partitioned one's."""
+    """Steps of training on the unified labels, or of `expand`'s new rows. The default is `steps`."""
     batch: PositiveInt | None = None
     """Images in a step, over all workers."""
     micro_batch: PositiveInt | None = None
@@ -131,7 +130,7 @@ class TrainConfig(Settings):
     """Of the forward pass in training, and of a frozen backbone. The weights stay in float32."""
     sampling: Literal["even", "size", "novelty"] | dict[str, PositiveFloat] = "even"
     """How often each data set is drawn: equally; by its number of images; by how many of its labels the `model` does
-    not find yet, and in later trainings equally and class-aware; or by ratios, where one that is not named has 1."""
+    not find yet; or by ratios, where one that is not named has 1."""
     hierarchy_loss: bool = True
     """A region is positive for its class's ancestors, and gives no loss to its descendants."""
     ignore_unlabelled: bool = True

@@ -100,25 +100,17 @@ class Training:
         return matching_rows(self.workspace, self.data, teacher)
 
     @property
-    def _starts_from_teacher(self) -> bool:
-        return self.start is not None and self.start.name == PRETRAINED
-
-    @property
     def _samples_by_novelty(self) -> bool:
-        has_choice = len(self.data.splits("train")) > 1
-        return self.config.train.sampling == "novelty" and self._starts_from_teacher and has_choice
-
-    def _is_class_aware(self, dataset: str) -> bool:
-        """Once the new labels are learnt, a rare class must hold its own against them: a cow against a buffalo."""
-        follows_novelty = self.config.train.sampling == "novelty" and not self._starts_from_teacher
-        return follows_novelty or self.config.datasets[dataset].class_aware
+        settings = self.config.train
+        has_teacher = settings.model is not None and settings.start is None
+        return settings.sampling == "novelty" and has_teacher and len(self.data.splits("train")) > 1
 
     def _start_rows(self) -> list[list[int]] | None:
         """Return the rows of `start` that each class begins with, or None if that model goes on as it is."""
         classes = range(len(self.space.classes))
         if self.start is None or self._rivalry is None:
             return [[] for _ in classes] if self.rows_only else None
-        if self.rows_only or self._starts_from_teacher:
+        if self.rows_only or self.start.name == PRETRAINED:
             return inherited_rows(self._matching_rows, self.start, self.space)
         return [[row] for row in classes]
 
@@ -131,7 +123,7 @@ class Training:
                 "share": "novelty" if self._samples_by_novelty else self._share(name, split),
                 "pictures": split.images_digest(),
                 "columns": self.space.class_ids(split.labels),
-                "class_aware": self._is_class_aware(name),
+                "class_aware": self.config.datasets[name].class_aware,
                 **({"partial": split.partial} if split.partial else {}),
                 **({"completed": self.completed[name].digest()} if name in self.completed else {}),
             }
@@ -224,7 +216,7 @@ class Training:
             val = val and as_seen_by(workspace, self.start, val)
         of_added = [sorted(self._class_ancestors[class_id]) for class_id in targets.classes[len(split.labels) :]]
         return replace(
-            TrainingSet.of(targets, class_aware=self._is_class_aware(name), masks=self._trains_masks),
+            TrainingSet.of(targets, class_aware=self.config.datasets[name].class_aware, masks=self._trains_masks),
             ancestors=[*self._ancestors(split, self._class_ancestors), *of_added],
             share=self._share(name, split),
             validation=val and val.sample(MOST_IMAGES),
@@ -261,9 +253,7 @@ def unified_training(
     if start is None and config.train.model:
         start = pretrained_model(workspace, config.train)
     recipe = _recipe(config, data, start)
-    # On a frozen backbone, the partitioned model needs only a start, and the time is better spent here.
-    is_longer = start and start.name == "merged" and start.has_frozen_backbone and not config.train.steps
-    recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps * (2 if is_longer else 1), seed=seed)
+    recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps, seed=seed)
     return Training(workspace, config, data, "unified", space, recipe, start)
 
 
