@@ -288,7 +288,7 @@ def test_warnings_are_given_once_and_an_unwritable_output_is_no_fault_of_the_dat
     dataset = {"val": {"annotations": "labels"}, "names": NAMES}
     config = write(tmp_path / "c.yaml", {"datasets": {"a": dataset}, "unify": {"cost": "rules"}})
     first, second = cli("unify", config).err, cli("unify", config).err
-    assert (first.count("the box is repeated"), "repeated" in second, "2 earlier warnings" in second) == (
+    assert (first.count("the box is repeated"), "repeated" in second, "that still hold: 2." in second) == (
         2,
         False,
         True,

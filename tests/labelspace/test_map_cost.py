@@ -161,7 +161,9 @@ def test_a_merge_with_a_head_that_finds_nothing_at_home_is_flagged(pets):
 
 
 def test_yolo_boxes_without_images_cannot_meet_results_in_pixels(pets):
-    labels = write(pets.folder / "yolo/labels/1.txt", "0 .5 .5 .1 .1").parent
+    images = json.loads((pets.folder / "a.json").read_text())["images"]
+    for image in images:
+        labels = write(pets.folder / f"yolo/labels/{image['id']}.txt", "0 .5 .5 .1 .1").parent
     assert "fractions of images that were not found" in pets.refusal(f"datasets.a.val.annotations={labels}")
 
 

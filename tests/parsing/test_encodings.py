@@ -40,8 +40,8 @@ def test_xml_is_read_in_the_code_page_that_it_declares(tmp_path):
     assert read_xml(locate(file)).text == "café"
 
 
-def test_yolo_keypoints_are_refused_in_utf16_too(tmp_path):
+def test_yolo_keypoints_are_told_from_a_polygon_in_utf16_too(tmp_path):
     write(tmp_path / "labels/a.txt", "0 .5 .5 .2 .2 .1 .1")
     write(tmp_path / "data.yaml", "names: [cat]\nkpt_shape: [1, 2]\n".encode("utf-16"))
     _, (problem,) = read_dataset(tmp_path, val={"annotations": "labels"})
-    assert "this set has keypoints" in problem.message
+    assert "rows end with keypoints" in problem.message

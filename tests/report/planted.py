@@ -45,7 +45,7 @@ def write_sets(folder, sets):
         found = [{"image_id": image, "category_id": label, "bbox": xywh, "score": 0.9} for image, label, xywh in boxes]
         write(folder / f"{name}_head.json", found)
     heads = {name: f"{name}_head.json" for name in sets}
-    datasets = {name: {"val": {"annotations": f"{name}.json"}, "predictions": heads} for name in sets}
+    datasets = {name: {"val": {"annotations": f"{name}.json", "images": "."}, "predictions": heads} for name in sets}
     return write(folder / "c.yaml", {"output": "run", "datasets": datasets, "unify": {"cost": "map", "actors": 0}})
 
 

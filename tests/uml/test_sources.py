@@ -79,7 +79,7 @@ def test_folders_name_domains_and_classes(tmp_path, caplog):
         "day/tv%2Fset/deep/1.JPG",
         "day/cafe\u0301/2.png",
         "day/cat/._3.jpg",
-        "day/cat/4.gif",
+        "day/cat/4.pdf",
         "day/5%abv/5.png",
         "README.txt",
     ):

@@ -59,7 +59,7 @@ def test_helmets_are_right_although_a_name_lies(helmets, real_data, cli):
     assert_right(helmets / "out", real_data / "helmets")
     review = rows(helmets / "out/review.csv")
     assert list(review[0]) == ["first", "second", "decision", "reason"]
-    assert ("hats:person", "ppe:no_helmet", "merged") in [tuple(row.values())[:3] for row in review]
+    assert ("workers:head", "ppe:no_helmet", "merged") in [tuple(row.values())[:3] for row in review]
     assert "hats:person" in (helmets / "out/report.html").read_text()
     explained = cli("explain", helmets / "config.yaml", "hats:person", "workers:person").out
     assert [

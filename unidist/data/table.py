@@ -194,7 +194,7 @@ def repeated_rows(boxes: Boxes) -> Indices:
     rows = np.flatnonzero(np.isin(hashes, ranked[1:][ranked[1:] == ranked[:-1]]))
     alike = boxes.take(rows)
     mask = alike.mask.cast(pa.large_binary()).fill_null(b"").dictionary_encode().indices.to_numpy()
-    keys = np.column_stack([alike.image, alike.label, alike.crowd, mask, np.nan_to_num(alike.xywh)])
+    keys: NDArray[Any] = np.column_stack([alike.image, alike.label, alike.crowd, mask, np.nan_to_num(alike.xywh)])
     return rows[count_earlier(keys) > 0]
 
 

@@ -70,7 +70,8 @@ class Detect:
         logits = logits[:, :, self.columns]
         region, label = np.nonzero(_may_pass(logits.max(axis=1), self.score_floor))
         scores = _sigmoid(logits[region, :, label]).mean(axis=1)
-        region, label, scores = (column[scores > self.score_floor] for column in (region, label, scores))
+        passes = scores > self.score_floor
+        region, label, scores = region[passes], label[passes], scores[passes]
         found = Detections(
             np.full(len(region), image, np.int32),
             label.astype(np.int32),

@@ -37,15 +37,16 @@ _NETWORK_FAULTS = (
 def _client() -> Any:
     retries = {"mode": "standard", "total_max_attempts": 1}  # Ours also cover a reply that breaks off.
     config = Config(retries=retries, max_pool_connections=64, connect_timeout=10, read_timeout=20)
-    session = botocore.session.get_session()
+    core = botocore.session.get_session()
     # Dates are never used, and parsing them is most of the work in a listing.
-    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     try:
-        client = boto3.Session(botocore_session=session).client("s3", config=config)
+        session = boto3.Session(botocore_session=core)
+        client = session.client("s3", config=config)
         if _GOOGLE not in client.meta.endpoint_url:
             return client
         checksums = Config(request_checksum_calculation="when_required", response_checksum_validation="when_required")
-        return boto3.Session(botocore_session=session).client("s3", config=config.merge(checksums))
+        return session.client("s3", config=config.merge(checksums))
     except ValueError as error:
         raise SourceError("AWS_ENDPOINT_URL", f"{error}. Write it as http://host:port.") from error
 

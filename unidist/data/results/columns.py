@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -102,13 +103,9 @@ def read_written(source: Location) -> WrittenResults:
 def read_some(source: Location) -> WrittenResults:
     """Return the first results of a large list, and all of anything else."""
     start = source.read(_SAMPLE_BYTES) if source.suffix == ".json" else b""
-    if len(start) == _SAMPLE_BYTES:
-        try:
-            return _from_records(
-                source, decode_json(start[: start.rfind(b"}")] + b"}]", list[CocoResult], source, MEANING)
-            )
-        except InputError:
-            pass  # It was cut within a result, or is no list.
+    whole = start if len(start) < _SAMPLE_BYTES else start[: start.rfind(b"}")] + b"}]"
+    with suppress(InputError):  # It may be cut within a result, or be no list.
+        return _from_records(source, decode_json(whole, list[CocoResult], source, MEANING))
     return read_written(source)
 
 

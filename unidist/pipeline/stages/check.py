@@ -116,7 +116,7 @@ def _report(workspace: Workspace, problems: Sequence[Problem]) -> None:
         new = [problem for problem in problems if problem.severity == "error" or fingerprint(problem) not in warned]
         raise_or_log(new)
         if earlier := len(problems) - len(new):
-            log.warning("%d earlier warnings about the data still hold; `unidist check` lists them.", earlier)
+            log.warning("Earlier warnings about the data that still hold: %d. `unidist check` lists them.", earlier)
         if new:
             file.write("\n".join(sorted(warned.union(map(fingerprint, new)))).encode())
 
