@@ -77,10 +77,11 @@ def test_another_round_is_trained_on_the_completed_data_and_scored_on_peoples_bo
 def test_planted_faults_are_found_and_decisions_in_the_report_reach_the_export(cli, run, tmp_path, open_page):
     file = run / "data/orchard/val.json"
     content = json.loads(file.read_text())
-    wrong, missing, bad = [box for box in content["annotations"] if box["category_id"] == 3][:3]
-    wrong["category_id"] = 1
-    content["annotations"].remove(missing)
-    bad["bbox"][2] *= 0.35
+    wrong, *crates = [box for box in content["annotations"] if box["category_id"] == 3]
+    wrong["category_id"], missing, bad = 1, crates[:4], crates[4:8]
+    content["annotations"] = [box for box in content["annotations"] if box not in missing]
+    for box in bad:
+        box["bbox"][2] *= 0.35
     file.write_text(json.dumps(content))
     outcome = cli("audit", run / "data/config.yaml", "unify.actors=0")
     assert outcome.code == 0, outcome.err
@@ -92,7 +93,9 @@ def test_planted_faults_are_found_and_decisions_in_the_report_reach_the_export(c
     name = {image["id"]: image["file_name"] for image in content["images"]}
     assert [rows[0][key] for key in ("image", "label", "suggested")] == [name[wrong["image_id"]], "apple", "crate"]
     listed = {(row["kind"], row["image"]) for row in rows if row["dataset"] == "orchard"}
-    assert {("missing-box", name[missing["image_id"]]), ("bad-box", name[bad["image_id"]])} <= listed
+    for kind, planted in (("missing-box", missing), ("bad-box", bad)):  # The faintest tenth of detections is not heard.
+        assert sum((kind, name[box["image_id"]]) in listed for box in planted) >= 2, listed
+    assert len(rows) < 20
 
     page = open_page(run / "report.html")
     issues, proposals = page.locator(".suggestions").all()

@@ -122,7 +122,9 @@ def test_the_threshold_is_the_lowest_that_keeps_the_precision(outcomes, precisio
 
 def test_a_detection_is_trusted_by_its_rank_among_the_hits():
     judged = Judged(np.linspace(1, 0.1, 10), np.ones(10, bool), 10)
-    assert confidence(judged, np.array([0.3, 0.85, 1])).tolist() == pytest.approx([0, 0.6, 1])
+    assert confidence(judged, np.array([0.15, 0.35, 0.85, 1])).tolist() == pytest.approx([0, 0.09, 0.64, 1])
+    mostly_wrong = Judged(np.linspace(1, 0.01, 100), (np.arange(100) < 6) | (np.arange(100) > 96), 9)
+    assert (confidence(mostly_wrong, np.array([0.5, 0.99])) > 0).tolist() == [False, True]
     assert not confidence(Judged(np.ones(3), np.ones(3, bool), 3), np.ones(1)).any()
 
 

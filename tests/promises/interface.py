@@ -34,7 +34,7 @@ def _parameter(param):
     }
 
 
-def config_keys(model, prefix=""):
+def config_keys(model, prefix="", outer=()):
     """Each dotted key, with its default and the words that it takes."""
     found = {}
     for name, field in model.model_fields.items():
@@ -43,8 +43,8 @@ def config_keys(model, prefix=""):
 
         found[key] = {"required": field.is_required(), "default": default, "choices": _words_of(field.annotation)}
         for kind in _types_in(field.annotation):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                found |= config_keys(kind, f"{key}.")
+            if isinstance(kind, type) and issubclass(kind, BaseModel) and kind not in outer:
+                found |= config_keys(kind, f"{key}.", (*outer, model))
     return found
 
 
@@ -64,7 +64,9 @@ def public_names():
             if inspect.isclass(value):
                 fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
                 found |= {f"{path}.{field}": [] for field in fields}
-                members = {key: member for key, member in vars(value).items() if key == "__call__" or key[0] != "_"}
+                ours = [base for base in value.__mro__[::-1] if base.__module__.startswith("unidist")]
+                declared = {key: member for base in ours for key, member in vars(base).items()}
+                members = {key: member for key, member in declared.items() if key == "__call__" or key[0] != "_"}
                 found |= {f"{path}.{key}": _signature(member) for key, member in members.items()}
     return found
 

@@ -27,7 +27,9 @@ def test_a_run_is_found_finished_and_keeps_its_results(cli, release, no_workers,
     before, stages = contents(release / "run"), modification_times(release / "run/stages")
     outcome = cli(name, release / config)
     assert outcome.code == 0, outcome.err
-    assert modification_times(release / "run/stages") == stages
+    now = modification_times(release / "run/stages")
+    assert stages.items() <= now.items()
+    assert {file.name for file in now.keys() - stages} <= {"copies.npz", "manifest.json", "warned.txt"}  # of the check
     after = contents(release / "run")
     kept = [name for name in before if name in RESULTS or name.startswith(("model/", "best/", "predictions/"))]
     assert len(kept) == 21

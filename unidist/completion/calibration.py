@@ -10,6 +10,7 @@ from unidist.scoring.thresholds import Judged
 
 _DOUBTFUL_PRECISION = 0.5
 _FEWEST_HITS = 5
+_FAINTEST_HITS = 0.1  # as a share of all
 
 
 class Band(NamedTuple):
@@ -36,13 +37,15 @@ def calibrate(parts: Sequence[Judged], precision: float) -> Band | None:
 def confidence(judged: Judged, scores: Floats) -> Floats:
     """Return how far to trust detections that contradict the labels, from 0 to 1.
 
-    It is 0 up to the median score of the detector's hits. Above all of them, it is the precision from that median up.
+    It grows with their rank among the detector's hits, up to the precision of the better half of those. It is 0 among
+    the faintest hits, and at scores at which the detector is wrong more often than right.
     """
-    of_hits = np.sort(judged.scores[judged.is_hit])
-    if len(of_hits) < _FEWEST_HITS:
+    of_hits, band = np.sort(judged.scores[judged.is_hit]), calibrate([judged], _DOUBTFUL_PRECISION)
+    if len(of_hits) < _FEWEST_HITS or band is None:
         return np.zeros(len(scores))
     rank = np.searchsorted(of_hits, scores, side="right") / len(of_hits)
-    return np.maximum(2 * rank - 1, 0) * judged.is_hit[judged.scores >= np.median(of_hits)].mean()
+    is_trusted = (rank > _FAINTEST_HITS) & (scores >= band.sure)
+    return is_trusted * rank**2 * judged.is_hit[judged.scores >= np.median(of_hits)].mean()
 
 
 def _from_the_top(counts: Floats | Indices) -> Floats:

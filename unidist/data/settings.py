@@ -16,7 +16,7 @@ Duplicates = Literal["warn", "drop"]
 class SplitConfig(Settings):
     annotations: LocationSetting | None = None
     """A COCO, LVIS, Open Images, CVAT or Label Studio file; a folder of VOC, YOLO, LabelMe or KITTI files; or a VOC or
-    YOLO split list. A list of several makes them `parts`."""
+    YOLO split list. A list of several makes them `parts`. A split that is only a path means this."""
     images: LocationSetting | None = None
     """The folder of images, where the layout does not imply it."""
     format: Format | None = None
@@ -32,7 +32,9 @@ class SplitConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _lists_are_parts(cls, values: Any) -> Any:
+    def _short_forms(cls, values: Any) -> Any:
+        if isinstance(values, str):
+            return {"annotations": values}
         if isinstance(values, list):
             return {"parts": [part if isinstance(part, dict) else {"annotations": part} for part in values]}
         if isinstance(values, dict) and isinstance(values.get("annotations"), list):
