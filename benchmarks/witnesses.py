@@ -1,7 +1,7 @@
 """How right `unidist unify` is with nothing trained, on real families of data sets and on variations of them:
 
 python -m benchmarks.witnesses DATA FOLDER [command] [witnesses] [variations] [fit]
-python -m benchmarks.witnesses DATA FOLDER detector    # after `benchmarks.detectors DATA FOLDER run` on each family
+python -m benchmarks.witnesses DATA FOLDER detector    # after `benchmarks.detectors DATA FOLDER run` on some families
 
 DATA holds the families, each with its answers.json. FOLDER keeps their embeddings. `fit` prints the weights that
 the witnesses have, and fits them on variations of `everyday` alone, with other seeds than `variations` reports on.
@@ -129,7 +129,7 @@ def judge_output(family: Family, output: Path) -> Counter:
 def detector(data: Path, folder: Path) -> None:
     """Judge a finished run's label space, and the one that its detector gives alone, by the paper's method."""
     print(f"| family | witnesses | {HEADER} |")
-    for name in FAMILIES:
+    for name in (name for name in FAMILIES if (folder / name / "metrics.json").exists()):
         family, config = load_family(data, name, folder), write_config(data, name, folder)
         with tempfile.TemporaryDirectory(dir=folder) as output:
             shutil.copytree(folder / name / "stages", Path(output) / "stages", copy_function=os.link)
