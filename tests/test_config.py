@@ -70,7 +70,7 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
         (MINIMAL + "unify: {tau: nan}", "unify.tau: should be a finite number"),
         (MINIMAL + "format: 2", "format: should be less than or equal to 1"),
         (MINIMAL + "  a: {}", "line 4: this is not valid YAML: 'a' is given twice"),
-        ("datasets: {a: {val: 3}}", "datasets.a.val: should be a mapping with some of annotations"),
+        ("datasets: {a: a.json}", "datasets.a: should be a mapping with some of train"),
         ("datasets: {a: {}}", "datasets.a: needs a `train` or a `val` split"),
         ("datasets: {'a:b': {val: {annotations: x}}}", "name 'a:b' otherwise: start it with a letter"),
         ("output: x", "datasets: this setting is required"),

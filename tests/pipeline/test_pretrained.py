@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import yaml
 
 import unidist
 from tests.models.family import publish_model
@@ -85,8 +86,9 @@ def test_kept_classes_join_the_label_space_and_the_model(cli, tmp_path):
     assert cli("export", config, "unify.cost=auto", "--output", tmp_path / "export").code == 0
     assert cli("run", config, "only=market").code == 0
 
-    alone = ("datasets={market: {train: market/train/boxes.json, val: market/val/boxes.json}}", "unify={}")
-    outcome = cli("run", config, *alone, f"output={tmp_path / 'alone'}")
+    market = {split: f"market/{split}/boxes.json" for split in ("train", "val")}
+    alone = {"datasets": {"market": market}, "train": yaml.safe_load(config.read_text())["train"]}
+    outcome = cli("run", write(tmp_path / "alone.yaml", alone))
     assert (outcome.code, "Training the partitioned" in outcome.err) == (0, False), outcome.err
 
 
