@@ -29,10 +29,9 @@ lint: setup
 	$(BIN)/mypy
 
 quick: models
-	$(ISOLATED) $(BIN)/pytest -m "not slow and not thorough and not online"
+	$(ISOLATED) $(BIN)/pytest -m "not slow and not thorough"
 
 test: lint models
-	$(BIN)/pytest -m online tests/online
 	$(ISOLATED) $(BIN)/pytest
 
 faults: setup
