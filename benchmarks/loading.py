@@ -107,5 +107,6 @@ if __name__ == "__main__":
     for count in CACHED:
         print(f"a miss among {count:,} cached images: {1000 * seconds_of_a_miss(job, count):.2f} ms")
     for load in (ours, data_loader, ray_data):
-        rates = (f"{images_a_second(load, slowed(job, latency)):.0f} |" for latency in LATENCIES)
-        print(f"| {load.__name__} |", *rates, flush=True)
+        for latency in LATENCIES:
+            rate = images_a_second(load, slowed(job, latency))
+            print(f"{load.__name__}, at {1000 * latency:.0f} ms: {rate:.0f} images a second", flush=True)
