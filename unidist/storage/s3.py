@@ -38,7 +38,7 @@ def _client() -> Any:
     retries = {"mode": "standard", "total_max_attempts": 1}  # Ours also cover a reply that breaks off.
     config = Config(retries=retries, max_pool_connections=64, connect_timeout=10, read_timeout=20)
     core = botocore.session.get_session()
-    # Dates are never used, and parsing them is most of the work in a listing.
+    # Dates are never used, and a listing would parse one for every file.
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     try:
         session = boto3.Session(botocore_session=core)

@@ -19,11 +19,12 @@ def check_images(
     """Find and open each image's file, and fill in what it tells. Also return the rows that have no file."""
     folder, images = annotations.image_folder, annotations.images
     assert folder is not None
-    bytes_by_name = folder.files(expected=images.file.to_pylist())
+    given = images.file.to_pylist()
+    bytes_by_name = folder.files(expected=given)
     if not bytes_by_name:
         problems.error("missing-image", folder, None, "this folder is missing or empty. Check `images`.")
         return annotations, np.zeros(0, int)
-    names, found = _find_files(annotations, ImageFinder(bytes_by_name), skip_missing, problems)
+    names, found = _find_files(annotations, given, ImageFinder(bytes_by_name), skip_missing, problems)
     missing = np.setdiff1d(np.arange(len(images)), found)
     if not len(found):
         return annotations, missing
@@ -63,11 +64,11 @@ def with_listed_files(annotations: Annotations) -> Annotations:
 
 
 def _find_files(
-    annotations: Annotations, finder: ImageFinder, skip_missing: bool, problems: Problems
+    annotations: Annotations, given: Sequence[str], finder: ImageFinder, skip_missing: bool, problems: Problems
 ) -> tuple[list[str], Indices]:
     """Return all images' names, spelled as their files are, and the rows that were found."""
     images, folder, source = annotations.images, annotations.image_folder, annotations.source
-    names = images.file.to_pylist()
+    names = list(given)
     found, missing = [], []
     first_spelling: dict[str, str] = {}
     for row, name in enumerate(names):

@@ -23,8 +23,9 @@ class _LabelMeShape(msgspec.Struct):
     group_id: int | str | None = None
     difficult: bool | None = None
 
-    def __post_init__(self) -> None:
-        self.shape_type = (self.shape_type or "polygon").strip().lower()  # The oldest files have only polygons.
+    @property
+    def kind(self) -> str:
+        return (self.shape_type or "polygon").strip().lower()  # The oldest files have only polygons.
 
 
 class _LabelMeFile(msgspec.Struct, rename="camel"):
@@ -48,23 +49,22 @@ def _objects(shapes: list[_LabelMeShape]) -> Iterator[NamedObject | Fault | str]
     """Polygons of one label and group are the parts of one object."""
     grouped: dict[object, list[_LabelMeShape]] = {}
     for position, shape in enumerate(shapes, start=1):
-        kind = str(shape.shape_type)
-        if kind not in _WITH_AREA:
-            yield kind
+        if shape.kind not in _WITH_AREA:
+            yield shape.kind
         elif len(shape.points) < 2 or not str(shape.label).strip():
             yield Fault(f"shape {position}", "needs a label, and two points or more.")
         else:
-            is_part = kind == "polygon" and shape.group_id is not None
+            is_part = shape.kind == "polygon" and shape.group_id is not None
             grouped.setdefault((shape.label, shape.group_id) if is_part else position, []).append(shape)
     for first, *others in grouped.values():
-        is_mask = first.shape_type in ("polygon", "circle")
+        is_mask = first.kind in ("polygon", "circle")
         found = NamedObject.around(str(first.label).strip(), list(map(_outline, (first, *others))), is_mask=is_mask)
         yield NamedObject(found.name, found.xywh, bool(first.difficult), found.mask)
 
 
 def _outline(shape: _LabelMeShape) -> Floats:
     points = np.array(shape.points)
-    if shape.shape_type != "circle":
+    if shape.kind != "circle":
         return points
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     return points[0] + np.linalg.norm(points[1] - points[0]) * np.column_stack([np.cos(angles), np.sin(angles)])

@@ -102,10 +102,11 @@ def read_written(source: Location) -> WrittenResults:
 
 def read_some(source: Location) -> WrittenResults:
     """Return the first results of a large list, and all of anything else."""
-    start = source.read(_SAMPLE_BYTES) if source.suffix == ".json" else b""
-    whole = start if len(start) < _SAMPLE_BYTES else start[: start.rfind(b"}")] + b"}]"
-    with suppress(InputError):  # It may be cut within a result, or be no list.
-        return _from_records(source, decode_json(whole, list[CocoResult], source, MEANING))
+    if source.suffix == ".json":
+        start = source.read(_SAMPLE_BYTES)
+        whole = start if len(start) < _SAMPLE_BYTES else start[: start.rfind(b"}")] + b"}]"
+        with suppress(InputError):  # It may be cut within a result, or be no list.
+            return _from_records(source, decode_json(whole, list[CocoResult], source, MEANING))
     return read_written(source)
 
 
