@@ -3,10 +3,10 @@
 python -m benchmarks.completion DATA FOLDER boxes FAMILY SEED    # precision and recall of the added boxes
 python -m benchmarks.completion DATA FOLDER trainer FAMILY SEED  # a plain trainer on the plain and completed exports
 python -m benchmarks.completion DATA FOLDER labels FAMILY SEED...  # the audit's top rows, beside cleanlab's
-python -m benchmarks.completion DATA FOLDER tables FAMILY        # the paper's Tables 8 and 9
+python -m benchmarks.completion DATA FOLDER tables FAMILY SEED   # the paper's Tables 8 and 9
 python -m benchmarks.completion DATA FOLDER scale FAMILY SEED    # time and memory at 1 and 10 times the size
 
-DATA and FOLDER are those of benchmarks/detectors.py, whose `run` must have finished: its stages are reused.
+DATA and FOLDER are those of benchmarks/detectors.py. Finished stages in FOLDER are reused.
 """
 
 import json
@@ -14,27 +14,23 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import yaml
 
-from benchmarks.detectors import UNIDIST, ap50, print_row, train, with_stages_of
+from benchmarks.detectors import UNIDIST, ap50, opened, print_row, train, with_shared_stages
 from benchmarks.families import FAMILIES, write_config
 from benchmarks.timing import measure
 from unidist.completion.box_issues import box_issues
 from unidist.completion.proposals import complete
 from unidist.completion.wrong_labels import held_out_probabilities
-from unidist.config import Config, load_config
 from unidist.console import log
 from unidist.data.table import Annotations, Detections
 from unidist.data.targets import Targets
 from unidist.labelspace.space import read_label_space
-from unidist.pipeline.jobs import prepare
 from unidist.pipeline.model_folder import read_model
-from unidist.pipeline.plan import plan_run
 from unidist.pipeline.stages.audit import audit_data, label_probabilities
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.completion import complete_data, published_model
@@ -43,7 +39,6 @@ from unidist.pipeline.stages.inheritance import matching_rows
 from unidist.pipeline.stages.models import frozen_model
 from unidist.pipeline.stages.predictions import all_detections, read_detections
 from unidist.pipeline.stages.pretrained import pretrained_model
-from unidist.pipeline.workspace import Workspace, reading
 from unidist.scoring.scores import score
 from unidist.scoring.thresholds import Judged, best_threshold, judge
 from unidist.storage import locate
@@ -51,12 +46,6 @@ from unidist.storage import locate
 CHANGED = 0.04  # of the labels
 ALWAYS_HIDDEN = ("voc:person", "voc:car", "voc:dog", "voc:chair")
 NEVER_HIDDEN_IN = ("coco",)  # It is the only other source of most classes.
-ABLATIONS = {
-    "the whole recipe": (),
-    "loss on unlabelled classes": ("train.ignore_unlabelled=false",),
-    "data sets by size": ("train.sampling=size",),
-    "class-aware sampling": ("class_aware",),
-}
 
 Hidden = dict[str, dict[str, str]]  # for each data set and hidden label: a `dataset:name` of its class that stays
 
@@ -80,20 +69,17 @@ def run_with_hidden(data: Path, folder: Path, family: str, seed: int) -> tuple[P
     for dataset, names in hidden.items():
         whole["datasets"][dataset]["drop"] = list(names)
     name = f"{family}-hidden-{seed}"
-    config, learned = folder / f"{name}.yaml", with_stages_of(folder / family, folder / f"{name}-space", "embeddings")
+    config = folder / f"{name}.yaml"
     if not config.exists():
         (folder / f"{name}-space.yaml").write_text(yaml.safe_dump(whole, sort_keys=False))
-        measure(*UNIDIST, "unify", folder / f"{name}-space.yaml", f"output={learned}")
-        config.write_text(yaml.safe_dump(whole | {"label_space": str(learned / "label_space.json")}, sort_keys=False))
-    return config, train(config, folder / name, folder / family), hidden
+        learned = unify(folder / f"{name}-space.yaml", folder / f"{name}-space")
+        config.write_text(yaml.safe_dump(whole | {"label_space": str(learned)}, sort_keys=False))
+    return config, train(config, folder / name), hidden
 
 
-@contextmanager
-def opened(config: Path, output: Path) -> Iterator[tuple[Workspace, Config, CheckedData]]:
-    settings = load_config(locate(config), [f"output={output}"])
-    with reading(settings) as workspace:
-        workspace, plan, checked = prepare(workspace, plan_run(settings), images=True)
-        yield workspace, plan.config, checked
+def unify(config: Path, output: Path) -> Path:
+    measure(*UNIDIST, "unify", config, f"output={with_shared_stages(output)}")
+    return output / "label_space.json"
 
 
 def position_of(name: str, split: Annotations) -> int:
@@ -168,7 +154,7 @@ def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
         model = yaml.safe_load(config.read_text())["train"]["model"]
         settings = {"datasets": datasets, "label_space": "names.csv", "train": {"model": model}}
         (export / "plain.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
-        train(export / "plain.yaml", trained, folder / family)
+        train(export / "plain.yaml", trained)
 
         with opened(write_config(data, family, folder), folder / family) as (workspace, _, whole):
             detector, aps = frozen_model(workspace, read_model(locate(trained))), []
@@ -210,7 +196,7 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
     from cleanlab.rank import get_label_quality_scores
 
     methods = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
-    space = read_label_space(locate(folder / family) / "label_space.json")
+    space = read_label_space(locate(unify(write_config(data, family, folder), folder / family)))
     print(
         "| seed | changed | the audit | with the right label suggested |",
         *(f"cleanlab's {method} |" for method in methods),
@@ -242,15 +228,21 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
             )
 
 
-def tables(data: Path, folder: Path, family: str) -> None:
-    """Each variant is one training from the pretrained model, on the finished run's label space."""
-    config, space = write_config(data, family, folder), folder / family / "label_space.json"
+def tables(data: Path, folder: Path, family: str, seed: str) -> None:
+    """Each variant is one training from the pretrained model, on the data with hidden classes."""
+    config, output, _ = run_with_hidden(data, folder, family, int(seed))
     aware = [f"datasets.{name}.class_aware=true" for name in FAMILIES[family]]
+    variants = {
+        "loss on unlabelled classes": ["train.ignore_unlabelled=false"],
+        "data sets by size": ["train.sampling=size"],
+        "data sets evenly": ["train.sampling=even"],
+        "evenly, and class-aware": ["train.sampling=even", *aware],
+    }
     print("| variant |", *(f"{name} |" for name in FAMILIES[family]), "mean |")
-    for number, (title, settings) in enumerate(ABLATIONS.items()):
-        overrides = (f"label_space={space}", "train.sampling=even", *(aware if "class_aware" in settings else settings))
-        output = train(config, folder / f"{family}-table-{number}", folder / family, *overrides)
-        print_row(title, [ap50(output, name) for name in FAMILIES[family]])
+    print_row("the default", [ap50(output, name) for name in FAMILIES[family]])
+    for number, (title, overrides) in enumerate(variants.items()):
+        varied = train(config, folder / f"{output.name}-table-{number}", *overrides)
+        print_row(title, [ap50(varied, name) for name in FAMILIES[family]])
 
 
 def scale(data: Path, folder: Path, family: str, seed: str) -> None:

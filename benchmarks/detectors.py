@@ -1,8 +1,8 @@
 """The detector that `unidist init` and `unidist run` give on real data, beside what a user would do instead:
 
 python -m benchmarks.detectors DATA FOLDER run FAMILY          # time, memory, label space and test AP50
-python -m benchmarks.detectors DATA FOLDER specialists FAMILY  # after `run`: a model for each set, at equal steps
-python -m benchmarks.detectors DATA FOLDER names FAMILY        # likewise: equal names merged, gaps as background
+python -m benchmarks.detectors DATA FOLDER specialists FAMILY  # a model for each set, at equal steps
+python -m benchmarks.detectors DATA FOLDER names FAMILY        # equal names merged and gaps as background, likewise
 python -m benchmarks.detectors DATA FOLDER onnx FAMILY         # after `run`: the deployed file against the model
 python -m benchmarks.detectors DATA FOLDER keep                # wildlife's classes added to COCO's
 
@@ -16,7 +16,8 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
 
@@ -26,14 +27,21 @@ import yaml
 import unidist
 from benchmarks.families import FAMILIES, write_config
 from benchmarks.timing import REPEATS, measure, measure_with_ray
+from unidist.config import Config, load_config
 from unidist.data.images.decoding import load_image
-from unidist.data.labels import references
+from unidist.data.labels import Label, references
 from unidist.labelspace.space import read_label_space
+from unidist.pipeline.jobs import prepare
+from unidist.pipeline.plan import plan_run
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.training import partitioned_training
 from unidist.pipeline.tools.deploy import compare
+from unidist.pipeline.workspace import Workspace, reading
 from unidist.storage import locate
 
 UNIDIST = (sys.executable, "-m", "unidist")
 TIMED_IMAGES = 20
+SHARED_STAGES = ("embeddings", "features", "pretrained", "predict")
 
 
 def run(data: Path, folder: Path, family: str) -> None:
@@ -54,21 +62,24 @@ def run(data: Path, folder: Path, family: str) -> None:
 def specialists(data: Path, folder: Path, family: str) -> None:
     """A model for each data set. They share the steps of the run's two trainings evenly."""
     whole, aps = yaml.safe_load(write_config(data, family, folder).read_text()), []
-    steps = steps_of(folder / family) // len(FAMILIES[family])
+    with opened(write_config(data, family, folder), folder / f"{family}-plan") as started:
+        steps = steps_of_a_run(*started) // len(FAMILIES[family])
     for name, splits in whole["datasets"].items():
         config = folder / f"{family}-{name}.yaml"
         alone = {"datasets": {name: splits}, "only": name}
         config.write_text(yaml.safe_dump(whole | alone))
-        aps.append(ap50(train(config, config.with_suffix(""), folder / family, f"train.steps={steps}"), name))
+        aps.append(ap50(train(config, config.with_suffix(""), f"train.steps={steps}"), name))
     print_row("a specialist for each set", aps)
 
 
 def names(data: Path, folder: Path, family: str) -> None:
     """One model on labels merged by equal names, with gaps as background, and the steps of the run's two trainings."""
-    config, whole = write_config(data, family, folder), folder / family
-    table, steps = write_equal_names(whole, folder / f"{family}-names.csv"), steps_of(whole)
+    config = write_config(data, family, folder)
+    with opened(config, folder / f"{family}-plan") as (workspace, whole, checked):
+        table = write_equal_names(checked.labels, folder / f"{family}-names.csv")
+        steps = steps_of_a_run(workspace, whole, checked)
     settings = (f"label_space={table}", f"train.steps={steps}", "train.ignore_unlabelled=false", "train.sampling=even")
-    merged = train(config, folder / f"{family}-names", whole, *settings)
+    merged = train(config, folder / f"{family}-names", *settings)
     print_row("equal names, gaps as background", [ap50(merged, name) for name in FAMILIES[family]])
 
 
@@ -79,12 +90,12 @@ def keep(data: Path, folder: Path) -> None:
     config = folder / "keep.yaml"
     train_settings = everyday["train"] | {"keep_classes": True}
     config.write_text(yaml.safe_dump({"datasets": {"wildlife": datasets["wildlife"]}, "train": train_settings}))
-    output = train(config, folder / "keep", folder / "everyday")
+    output = train(config, folder / "keep")
     classes = json.loads((output / "metrics.json").read_text())["test"]["unified"]["wildlife"]["classes"]
     print(*(f"{name} {scores['AP50']:.3f}" for name, scores in classes.items()), sep=", ")
 
     # A training of one step at a rate of nothing leaves the pretrained model as it is.
-    untouched = train(config, folder / "keep-untouched", output, "train.steps=1", "train.learning_rate=1e-20")
+    untouched = train(config, folder / "keep-untouched", "train.steps=1", "train.learning_rate=1e-20")
     truth = folder / datasets["coco"]["test"]["annotations"]
     print(f"coco test: {coco_ap50(untouched, truth):.3f} before, {coco_ap50(output, truth):.3f} after")
 
@@ -107,23 +118,30 @@ def onnx(data: Path, folder: Path, family: str) -> None:
     print(f"an image: model {of_model:.3f} s, file {of_file:.3f} s, a ratio of {of_file / of_model:.2f}")
 
 
-def train(config: Path, output: Path, earlier: Path, *overrides: str) -> Path:
-    """Run a config, with what the pretrained model computed in an `earlier` run. That costs every model the same."""
-    with_stages_of(earlier, output, "features", "pretrained", "predict")
-    measure(*UNIDIST, "run", config, f"output={output}", *overrides)
+def train(config: Path, output: Path, *overrides: str) -> Path:
+    measure(*UNIDIST, "run", config, f"output={with_shared_stages(output)}", *overrides)
     return output
 
 
-def with_stages_of(earlier: Path, output: Path, *stages: str) -> Path:
-    for stage in () if output.exists() else stages:
-        if (earlier / "stages" / stage).exists():
-            shutil.copytree(earlier / "stages" / stage, output / "stages" / stage, copy_function=os.link)
+def with_shared_stages(output: Path) -> Path:
+    """Link in what pretrained models computed for the outputs beside this one. That costs every model the same."""
+    for name in SHARED_STAGES:
+        for manifest in list(output.parent.glob(f"*/stages/{name}/*/manifest.json")):
+            if not (stage := output / "stages" / name / manifest.parent.name).exists():
+                shutil.copytree(manifest.parent, stage, copy_function=os.link)
     return output
 
 
-def write_equal_names(output: Path, file: Path) -> Path:
+@contextmanager
+def opened(config: Path, output: Path) -> Iterator[tuple[Workspace, Config, CheckedData]]:
+    settings = load_config(locate(config), [f"output={with_shared_stages(output)}"])
+    with reading(settings) as workspace:
+        workspace, plan, checked = prepare(workspace, plan_run(settings), images=True)
+        yield workspace, plan.config, checked
+
+
+def write_equal_names(labels: Sequence[Label], file: Path) -> Path:
     """Write a table that merges labels whose names differ only in case and separators."""
-    labels = read_label_space(locate(output) / "label_space.json").labels
     rows = [(label.dataset, label.name, re.sub(r"[\W_]", "", label.name.casefold())) for label in labels]
     with file.open("w", newline="") as table:
         csv.writer(table).writerows([("dataset", "label", "class"), *rows])
@@ -146,11 +164,9 @@ def coco_ap50(output: Path, truth: Path) -> float:
     return unidist.score(truth, file)["AP50"]
 
 
-def steps_of(output: Path) -> int:
-    """Return the steps of a run's newest two trainings."""
-    stages = (output / "stages" / name for name in ("partitioned", "unified"))
-    manifests = (max(stage.glob("*/manifest.json"), key=os.path.getmtime) for stage in stages)
-    return sum(json.loads(manifest.read_text())["inputs"]["recipe"]["steps"] for manifest in manifests)
+def steps_of_a_run(workspace: Workspace, config: Config, checked: CheckedData) -> int:
+    steps = partitioned_training(workspace, config, checked).recipe.steps
+    return steps + (config.train.unified_steps or steps)
 
 
 def pairs(groups: Sequence[Sequence[str]]) -> set[frozenset[str]]:
