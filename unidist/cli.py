@@ -28,6 +28,7 @@ from unidist.commands.score import score
 from unidist.commands.solve import solve
 from unidist.commands.status import status
 from unidist.commands.train import train
+from unidist.commands.tune import tune
 from unidist.commands.uml.classify import classify
 from unidist.commands.uml.experiments import experiments
 from unidist.commands.uml.fetch import fetch
@@ -40,7 +41,7 @@ from unidist.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(demo, init, run, check, train, predict, unify, solve, score, evaluate, report, status),
-    *(detect, deploy, explain, expand, compare, convert, audit, export, doctor),
+    *(detect, deploy, explain, expand, compare, convert, audit, export, tune, doctor),
 ):
     app.add_typer(command)
 

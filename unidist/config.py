@@ -18,6 +18,7 @@ from unidist.parsing.settings import LocationSetting, Names, Settings, Typed
 from unidist.parsing.text import parse_yaml, read_text
 from unidist.storage import Location, locate
 from unidist.training.settings import PRETRAINED, TrainConfig
+from unidist.tuning.settings import TuneConfig
 
 FORMAT = 1
 _WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
@@ -54,6 +55,8 @@ class Config(JobConfig):
     train: TrainConfig = TrainConfig()
     unify: UnifyConfig = UnifyConfig()
     complete: CompleteConfig = CompleteConfig()
+    tune: TuneConfig = TuneConfig()
+    """For `unidist tune`."""
     label_space: LocationSetting | None = None
     """A label space to train on, in place of learning one."""
 
@@ -71,8 +74,12 @@ class Config(JobConfig):
 
     @model_validator(mode="after")
     def _references_are_data_sets(self) -> Self:
-        ratios = self.train.sampling if isinstance(self.train.sampling, dict) else {}
-        for key, name in [*(("train.sampling", name) for name in ratios), ("only", self.only)]:
+        samplings = [
+            ("train.sampling", self.train.sampling),
+            *(("tune.samplings", each) for each in self.tune.samplings),
+        ]
+        references = [(key, name) for key, ratios in samplings if isinstance(ratios, dict) for name in ratios]
+        for key, name in [*references, ("only", self.only)]:
             if name is not None and name not in self.datasets:
                 raise ValueError(f"{key}: there is no data set '{name}'.{suggest(name, self.datasets)}".rstrip("."))
         if self.train.start is not None and self.label_space is not None:

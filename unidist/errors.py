@@ -62,6 +62,10 @@ class TrainingError(UnidistError):
     """Training cannot go on."""
 
 
+class DivergenceError(TrainingError):
+    """A loss or a gradient is not finite."""
+
+
 def some(names: Sequence[str], most: int = 5) -> str:
     """Join the first few names for a message, and count the rest."""
     shown = ", ".join(names[:most])

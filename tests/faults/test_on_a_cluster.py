@@ -265,3 +265,26 @@ def test_a_sweep_loses_a_trial_and_then_its_driver(testbed, bucket, tmp_path):
     assert unbroken.returncode == 0, unbroken.stderr
     for name in ("trials.csv", "sweep.json", "metric/metric.npz"):
         assert (bucket / "out" / name).read() == (tmp_path / "out" / name).read_bytes()
+
+
+@thorough
+def test_a_search_of_the_detector_loses_its_driver(case, testbed):
+    settings = (f"label_space={case.unbroken}", "train.unified_steps=30", "tune={trials: 3, precisions: 0.5}")
+    arguments = (*settings, "train.workers=1")  # So two trials run side by side, on a node each.
+
+    def tried():
+        return {name: stamp for name, stamp in (case.output / "stages/tried").stamps().items() if "manifest" in name}
+
+    job = case.submit(*arguments, script="tune")
+    job.reaches(lambda: len(tried()) >= 2)
+    testbed.kill_driver()
+    job.fails()
+    before = tried()
+
+    printed = case.submit(*arguments, script="tune").succeeds()
+    assert (before.items() < tried().items(), "Resuming after step 10." in printed) == (True, True)
+    assert [len(trial["measurements"]) for trial in json.loads((case.output / "tune.json").read())["trials"]][::3] == [
+        2,
+        2,
+    ]
+    assert "Training the" not in testbed.submit("run", case.output / "tuned.yaml").succeeds()

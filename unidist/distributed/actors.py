@@ -46,7 +46,10 @@ class Actors:
 
     def __init__(self, request: ResourceRequest, wait_seconds: float) -> None:
         self.request, self._wait_seconds = request, wait_seconds
-        self._actor_class = ray.remote(num_cpus=request.each["CPU"], num_gpus=request.each["GPU"])(_Worker)
+        # Inside a Tune trial, actors would otherwise be confined to what the trial itself has reserved.
+        self._actor_class = ray.remote(
+            num_cpus=request.each["CPU"], num_gpus=request.each["GPU"], scheduling_strategy="DEFAULT"
+        )(_Worker)
         self._workers = [self._actor_class.remote() for _ in range(request.count)]
         self._shared: object = None
         self._reference: Any = None

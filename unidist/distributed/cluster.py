@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from unidist.distributed.tune import Search, TrialFunction
 
 _CPUS_TO_ASK_FOR = 32  # of an autoscaler, for work that is worth actors
+_TRIAL_BYTES = 2**27  # Tune wants a trial to reserve something.
 _SECONDS_TO_FIND_PACE = 3
 _SECONDS_WORTH_ACTORS = 30  # of work left: starting Ray and its actors takes about ten
 
@@ -163,14 +164,27 @@ class Cluster(AbstractContextManager["Cluster"]):
         run_on_workers(loop, job, partial(self._wait_for_workers, workers, gpu, may_shrink), tracker)
 
     def tune(
-        self, function: "TrialFunction[Shared, Item]", shared: Shared, search: "Search[Item]", workers: int
+        self,
+        function: "TrialFunction[Shared, Item]",
+        shared: Shared,
+        search: "Search[Item]",
+        at_once: int,
+        *,
+        trains: bool = False,
     ) -> None:
-        """Run `function(shared, task)` for each task that the search asks for."""
+        """Run `function(shared, task)` for each task that the search asks for.
+
+        A trial that `trains` starts workers of its own. It holds no CPU, or they would wait for that for ever.
+        """
         self._connect()
+        from unidist.distributed.machines import ResourceRequest
         from unidist.distributed.tune import run_trials
 
         self._release_actors()
-        run_trials(function, shared, search, self._request(workers, False), self._wait_seconds)
+        request = (
+            ResourceRequest(at_once, {"CPU": 0, "memory": _TRIAL_BYTES}) if trains else self._request(at_once, False)
+        )
+        run_trials(function, shared, search, request, self._wait_seconds)
 
     @property
     def _may_grow(self) -> bool:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from datetime import timedelta
-from logging.handlers import QueueHandler
 from typing import Any
 
 import psutil
@@ -25,6 +24,7 @@ from ray.util.queue import Queue
 from unidist.console import Tracker, log
 from unidist.distributed import RESTARTS
 from unidist.distributed.machines import ResourceRequest
+from unidist.distributed.messages import mailbox, receive, send_log_to
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Shared
 
@@ -75,12 +75,10 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
     """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "300")  # A new node's first imports are slow.
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    # By reference, or the controller would import the model only to pass it on.
-    arguments = {"work": ray.put((loop, job)), "messages": messages}
     failures, furthest, last = 0, 0, ""
-    try:
+    with mailbox() as messages:
+        # By reference, or the controller would import the model only to pass it on.
+        arguments = {"work": ray.put((loop, job)), "messages": messages}
         while True:
             request = get_ready()
             try:
@@ -100,8 +98,6 @@ def run_on_workers(loop: Loop[Shared], job: Shared, get_ready: Callable[[], Reso
                 if failures > RESTARTS:
                     raise TrainingError(f"{error}\nRun the command again to resume.") from error
                 log.warning("A training worker failed; starting again from the last checkpoint.\n%s", error)
-    finally:
-        messages.shutdown(force=True)
 
 
 def _will_recur(failure: Exception, last: str) -> bool:
@@ -139,11 +135,8 @@ def _fit(arguments: dict[str, Any], request: ResourceRequest, messages: Queue, t
     finished = False
     while not finished:
         finished = bool(wait([outcome], _SECONDS_BETWEEN_REPORTS).done)
-        for message in messages.get_nowait_batch(messages.size()):
-            if isinstance(message, logging.LogRecord):
-                log.handle(message)
-            else:
-                tracker.update(*message)
+        for progress in receive(messages):
+            tracker.update(*progress)
     outcome.result()
 
 
@@ -151,8 +144,7 @@ def _work(arguments: dict[str, Any]) -> None:
     """Run the loop on one worker."""
     messages = arguments["messages"]
     last_report = 0.0
-    log.setLevel(logging.INFO)
-    log.addHandler(QueueHandler(messages))
+    send_log_to(messages)
 
     def report(done: int, note: str) -> None:
         nonlocal last_report

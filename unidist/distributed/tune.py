@@ -12,9 +12,11 @@ from typing import Any, Protocol
 
 from ray import tune
 from ray.tune.search import Searcher
+from ray.util.queue import Queue
 
 from unidist.distributed import RESTARTS
 from unidist.distributed.machines import ResourceRequest, Wait
+from unidist.distributed.messages import mailbox, receive, send_log_to
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Item, Shared
 
@@ -71,12 +73,13 @@ class _Searcher(Searcher):
 
 
 class _Watch(tune.Callback):
-    """Ends the sweep if no machine comes in time. Tune itself would wait for ever."""
+    """Shows the trials' log, and ends the sweep if no machine comes in time. Tune itself would wait for ever."""
 
-    def __init__(self, wait: Wait) -> None:
-        self._wait = wait
+    def __init__(self, wait: Wait, messages: Queue) -> None:
+        self._wait, self._messages = wait, messages
 
     def on_step_begin(self, iteration: int, trials: list[Any], **_: object) -> None:
+        receive(self._messages)
         if any(trial.status == "RUNNING" for trial in trials):
             self._wait.start_over()
         self._wait.go_on()
@@ -95,8 +98,6 @@ def run_trials(
     """Run `function(shared, task)` for each task. `shared` goes into the object store once."""
     os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(request.count)})
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    trainable = tune.with_parameters(_trial, function=function, shared=shared)
-    trainable = tune.with_resources(trainable, {"cpu": request.each["CPU"]})
     settings = tune.TuneConfig(
         search_alg=_Searcher(search),
         num_samples=-1,
@@ -104,12 +105,15 @@ def run_trials(
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        watch = _Watch(Wait(request, wait_seconds))
+    with tempfile.TemporaryDirectory() as scratch, mailbox() as messages:
+        trainable = tune.with_parameters(_trial, function=function, shared=shared, messages=messages)
+        trainable = tune.with_resources(trainable, dict(request.each))
+        watch = _Watch(Wait(request, wait_seconds), messages)
         run = tune.RunConfig(
             "unidist", scratch, failure_config=tune.FailureConfig(RESTARTS), callbacks=[watch], verbose=0
         )
         errors = tune.Tuner(trainable, tune_config=settings, run_config=run).fit().errors
+        receive(messages)
     if not search.finished:
         cause = getattr(errors[0], "cause", errors[0]) if errors else "Ray Tune stopped early."
         if isinstance(cause, UnidistError):
@@ -117,6 +121,7 @@ def run_trials(
         raise TrainingError(f"A trial failed: {cause}\nRun the command again to resume.")
 
 
-def _trial(config: dict[str, Any], function: TrialFunction[Shared, Any], shared: Shared) -> None:
+def _trial(config: dict[str, Any], function: TrialFunction[Shared, Any], shared: Shared, messages: Queue) -> None:
+    send_log_to(messages)
     for progress in function(shared, config["task"]):
         tune.report(dict(progress))

@@ -1,6 +1,6 @@
 """The commands that write into an output: the whole job, and each of its steps alone.
 
-Only `run`, `train` and `expand` ever train. Every other stage is computed by whichever command first needs it.
+Only `run`, `train`, `tune` and `expand` ever train. Every other stage is computed by whichever command first needs it.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -46,6 +46,7 @@ from unidist.pipeline.stages.training import (
     completed_training,
     partitioned_training,
     rows_training,
+    sole_training,
     unified_training,
 )
 from unidist.pipeline.staleness import space_digest, stale_results, warn_if_stale
@@ -54,6 +55,7 @@ from unidist.storage import Location
 
 if TYPE_CHECKING:
     from unidist.pipeline.stages.audit import Audit
+    from unidist.tuning.trials import Tuning
 
 _ALL_RESULTS = (*results.OF_LABEL_SPACE, *results.OF_MODEL, *results.OF_EVALUATION, results.REPORT)
 
@@ -176,6 +178,18 @@ def audit(config: Config, *, overwrite: bool = False) -> "Audit":
         return found
 
 
+def tune(config: Config, *, overwrite: bool = False) -> "Tuning":
+    """Find the label space as `unify` does, and search the settings of a training on it. No model is published."""
+    from unidist.pipeline.stages.tuning import require_tunable, tune_detector
+
+    require_tunable(config)
+    names = (*results.OF_LABEL_SPACE, *results.OF_TUNING)
+    with _started(plan_run(config), "tune", names, overwrite, trains=True) as (workspace, plan, data):
+        space, _ = _unify(workspace, plan, data, model_behind_costs(workspace, plan, data))
+        find_correspondences(config, data, space)  # A fault in `matches` should not wait for a trial.
+        return tune_detector(workspace, plan, data, space)
+
+
 def expand(
     config: Config, base: Location, max_cost: float, *, trains: bool = True, overwrite: bool = False
 ) -> JobResult:
@@ -295,9 +309,7 @@ def _before_unified(
     if partitioned is not None:
         merged = merged_model(workspace, partitioned, space)
         return [partitioned, merged], unified_training(workspace, plan.config, data, space, merged)
-    base = plan.config.train.start
-    start = frozen_model(workspace, read_model(base)) if base else None
-    return [], unified_training(workspace, plan.config, data, space, start)
+    return [], sole_training(workspace, plan.config, data, space)
 
 
 def _completed_training(unified: Training) -> Training:

@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from unidist.console import log
-from unidist.errors import TrainingError
+from unidist.errors import DivergenceError
 from unidist.models import MODEL_FILES
 from unidist.models.architecture import Architecture, Rivalry
 from unidist.models.protocol import LOSSES, Example, Model
@@ -51,10 +51,15 @@ class TrainingJob:
     checkpoint_seconds: float = 120
     validate_every: int = 0  # steps
     loading: Loading = Loading()  # noqa: RUF009
+    pause: int | None = None  # end after so many steps, with a checkpoint
+    paused: Location | None = None  # the folder of such a job, from which this one goes on
 
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / CHECKPOINTS)
+
+    def newest_checkpoint(self) -> tuple[int, dict[str, Tensor]] | None:
+        return self.checkpoints.newest() or (Checkpoints(self.paused / CHECKPOINTS).newest() if self.paused else None)
 
     @property
     def dataset_names(self) -> list[str]:
@@ -83,7 +88,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
         network = DistributedDataParallel(
             model, broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
         )
-    steps = range(first_step, recipe.steps)
+    steps = range(first_step, job.pause or recipe.steps)
     examples = ExampleLoader(job.sets, job.classes, recipe, job.loading, device)
     stream = examples.stream(steps, rank, ranks)
 
@@ -97,7 +102,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                     raise FloatingPointError
             except FloatingPointError as error:  # detectron2 raises it too, for proposals that are not finite
                 names = ", ".join(examples.example(step, slot).name for slot in range(recipe.batch))
-                raise TrainingError(
+                raise DivergenceError(
                     f"Training diverged at step {step + 1}, on {names}. The last checkpoint stands. "
                     "Check those images' boxes, or lower `train.learning_rate`."
                 ) from error
@@ -109,7 +114,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                 continue
             if is_best:
                 save_model(model, job.folder / BEST)
-            if is_best or time.monotonic() - last_checkpoint >= job.checkpoint_seconds:
+            if is_best or done == job.pause or time.monotonic() - last_checkpoint >= job.checkpoint_seconds:
                 if saving:
                     saving.result()  # One is written at a time, and its failure ends the training.
                 saving = background.submit(_save_checkpoint, job, done, state.tensors())
@@ -125,14 +130,15 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
         pace, waited = len(steps) * recipe.batch / seconds, examples.seconds_waited / seconds
         log.info("Trained on %.1f images a second. Waiting for images took %.1f%% of the time.", pace, 100 * waited)
         save_model(model, job.folder)
-        (job.folder / LOSS_CURVE).write(losses_bytes(state.curve.numpy(), job.dataset_names))
-        _write_curves(job, state.curve, state.validation)
+        curve = state.curve[: steps.stop]
+        (job.folder / LOSS_CURVE).write(losses_bytes(curve.numpy(), job.dataset_names))
+        _write_curves(job, curve, state.validation)
     return model
 
 
 def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Model, State, int]:
     """Return the model, its state, and the number of finished steps."""
-    found = [job.checkpoints.newest() if rank == 0 else None]
+    found = [job.newest_checkpoint() if rank == 0 else None]
     if ranks > 1:  # One rank chooses, so all start from the same step.
         distributed.broadcast_object_list(found)
     finished, checkpoint = found[0] or (0, None)

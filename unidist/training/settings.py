@@ -24,6 +24,8 @@ from unidist.training.recipe import SCHEDULES, Precision, Recipe
 CPU_MODEL, GPU_MODEL = "facebook/detr-resnet-50", "PekingU/rtdetr_v2_r50vd"  # that `init` suggests
 PRETRAINED = "pretrained"  # the name under which a `model`'s classes are a data set
 
+Sampling = Literal["even", "size", "novelty"] | dict[str, PositiveFloat]
+
 
 @dataclass(frozen=True)
 class _Preset:
@@ -128,7 +130,7 @@ class TrainConfig(Settings):
     """The default is `adamw` under `cosine`, else `sgd`."""
     precision: Precision = "float32"
     """Of the forward pass in training, and of a frozen backbone. The weights stay in float32."""
-    sampling: Literal["even", "size", "novelty"] | dict[str, PositiveFloat] = "even"
+    sampling: Sampling = "even"
     """How often each data set is drawn: equally; by its number of images; by how many of its labels the `model` does
     not find yet; or by ratios, where one that is not named has 1."""
     hierarchy_loss: bool = True

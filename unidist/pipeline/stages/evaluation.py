@@ -44,10 +44,7 @@ def evaluate_models(
     last = models[-1]
     for model in models:
         for split_name, scores in by_split.items():
-            for dataset, split in data.splits(split_name).items():
-                classes = [(index,) for index in model.space.class_ids(split.labels)]
-                truth = with_class_hierarchy(split, last.space)
-                scores[model.name][dataset] = _score(workspace, data, model, truth, classes)
+            scores[model.name] = scores_by_dataset(workspace, data, model, split_name, last.space)
 
     correspondences = find_correspondences(config, data, last.space)
     matching = "vectors" if config.unify.vectors else "names"
@@ -57,13 +54,29 @@ def evaluate_models(
         )
     for unseen in data.unseen:
         _log_guesses(unseen.name, correspondences[unseen.name], last.space)
-        matched = [match.classes for match in correspondences[unseen.name]]
         for split_name, scores in by_split.items():
             if split_name in unseen.splits:
-                expected = _score(workspace, data, last, unseen.splits[split_name], matched)
+                expected = unseen_scores(workspace, data, last, unseen.splits[split_name], correspondences[unseen.name])
                 scores["unseen"][unseen.name] = expected | {"matching": matching}
     matches = [match for of_dataset in correspondences.values() for match in of_dataset]
     return Evaluation(metrics, correspondences_bytes(matches, last.space) if correspondences else None)
+
+
+def scores_by_dataset(
+    workspace: Workspace, data: CheckedData, model: ModelStage, split_name: str, space: LabelSpace
+) -> dict[str, dict[str, Any]]:
+    """Score a model on one split of each data set, under the hierarchy of `space`."""
+    scores = {}
+    for dataset, split in data.splits(split_name).items():
+        classes = [(index,) for index in model.space.class_ids(split.labels)]
+        scores[dataset] = _score(workspace, data, model, with_class_hierarchy(split, space), classes)
+    return scores
+
+
+def unseen_scores(
+    workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, matches: Sequence[Correspondence]
+) -> dict[str, Any]:
+    return _score(workspace, data, model, split, [match.classes for match in matches])
 
 
 def choose_thresholds(
@@ -120,7 +133,7 @@ def _log_guesses(dataset: str, matches: Sequence[Correspondence], space: LabelSp
 
 def _score(
     workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, classes: Sequence[Sequence[int]]
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """Score a model on a split. `classes` holds the model's classes that stand for each of the split's labels."""
     columns = list(dict.fromkeys(index for of_label in classes for index in of_label))
     column_of = {index: column for column, index in enumerate(columns)}

@@ -16,11 +16,12 @@ from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import MODEL_FILES
 from unidist.models.architecture import DetrArchitecture, Rivalry
+from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.features import as_seen_by
 from unidist.pipeline.stages.inheritance import inherited_rows, matching_rows, shares_by_novelty, with_teachers_boxes
-from unidist.pipeline.stages.models import ModelStage, keeping_torch_generator, rivalry_in
+from unidist.pipeline.stages.models import ModelStage, frozen_model, keeping_torch_generator, rivalry_in
 from unidist.pipeline.stages.preset import record_preset
 from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import Workspace
@@ -31,6 +32,7 @@ from unidist.training.settings import PRETRAINED
 
 if TYPE_CHECKING:
     from unidist.training.examples import TrainingSet
+    from unidist.training.loop import TrainingJob
 
 _VALIDATIONS = 20  # in a long training
 _LONGEST_WITHOUT_VALIDATION = 5000  # steps
@@ -51,6 +53,8 @@ class Training:
     start: ModelStage | None = None
     rows_only: bool = False  # train new classifier rows on `start`, and nothing else
     completed: Mapping[str, Targets] = field(default_factory=dict)  # to train on, in place of these data sets' own
+    pause: int | None = None  # the step after which it ends, short of the recipe's last
+    paused: int | None = None  # the step at which an earlier part of it paused
 
     def __post_init__(self) -> None:
         splits = self.data.splits("train")
@@ -75,8 +79,13 @@ class Training:
             self._train(stage)
         elif self.config.train.validate_every and _BEST_FILES.isdisjoint(stage.files):
             log.warning("The %s model is finished, and is not trained again for train.validate_every.", self.name)
-        (stage.folder / CHECKPOINTS).delete_all()
+        if not self.pause:
+            (stage.folder / CHECKPOINTS).delete_all()
         return self.model
+
+    def part(self, start: int, end: int) -> "Training":
+        """Return the steps from `start` to `end`. The parts end with the very weights of the whole."""
+        return replace(self, paused=start or None, pause=end if end < self.recipe.steps else None)
 
     @property
     def _trains_masks(self) -> bool:
@@ -131,13 +140,14 @@ class Training:
         ]
         kept = self.config.train.keep_classes and self.space.class_ids(self.data.labels)
         return self.workspace.stage(
-            self.name,
+            "paused" if self.pause else self.name,
             version=3,
             recipe=self.recipe,
             sets=sets,
             classes=len(self.space.classes),
             start=self.start and self.start.stage.digest,
             **({"rivalry": self._rivalry, "keeps": kept} if self._rivalry else {}),
+            **({"pause": self.pause} if self.pause else {}),
         )
 
     @cached_property
@@ -170,18 +180,19 @@ class Training:
             return sampling.get(dataset, 1)
         return len(split.images) if sampling == "size" else 1
 
-    def _train(self, stage: Stage) -> None:
+    def job(self) -> "TrainingJob":
+        """Return all that the workers need, after finishing the stages behind it."""
         from unidist.training.examples import Loading
-        from unidist.training.loop import TrainingJob, train
+        from unidist.training.loop import TrainingJob
 
-        workspace, recipe, settings = self.workspace, self.recipe, self.config.train
+        recipe, settings = self.recipe, self.config.train
         usual_interval = recipe.steps // _VALIDATIONS if recipe.steps > _LONGEST_WITHOUT_VALIDATION else 0
-        record_preset(workspace, settings.preset)
-        job = TrainingJob(
+        record_preset(self.workspace, settings.preset)
+        return TrainingJob(
             recipe,
             [self._training_set(name, split) for name, split in self.data.splits("train").items()],
             len(self.space.classes),
-            stage.folder,
+            self.model.stage.folder,
             start=self.start.stage.verified() if self.start else None,
             weights=settings.weights_file,
             rows_only=self.rows_only,
@@ -190,15 +201,21 @@ class Training:
             checkpoint_seconds=settings.checkpoint_seconds,
             validate_every=usual_interval if settings.validate_every is None else settings.validate_every,
             loading=Loading(round(settings.cache_gigabytes * 1e9), settings.most_skipped),
+            pause=self.pause,
+            paused=self.part(0, self.paused).model.stage.folder if self.paused else None,
         )
-        workers = self._usable_workers()
+
+    def _train(self, stage: Stage) -> None:
+        from unidist.training.loop import train
+
+        workspace, recipe, job, workers = self.workspace, self.recipe, self.job(), self._usable_workers()
         log.info(
             f"Training the {self.name} model: {job.classes} classes, {recipe.architecture.title} at "
             f"{recipe.architecture.image_size} pixels, {recipe.steps} steps of {recipe.batch} images, "
             f"{workers} {'GPU' if workspace.on_gpu else 'CPU'} workers."
         )
-        with track(f"Training the {self.name} model", recipe.steps) as tracker:
-            may_shrink = settings.workers == "auto"
+        with track(f"Training the {self.name} model", self.pause or recipe.steps) as tracker:
+            may_shrink = self.config.train.workers == "auto"
             workspace.cluster.train(train, job, workers, tracker, gpu=workspace.on_gpu, may_shrink=may_shrink)
         _commit(stage)
 
@@ -255,6 +272,12 @@ def unified_training(
     recipe = _recipe(config, data, start)
     recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps, seed=seed)
     return Training(workspace, config, data, "unified", space, recipe, start)
+
+
+def sole_training(workspace: Workspace, config: Config, data: CheckedData, space: LabelSpace) -> Training:
+    """Return the unified training of a run that has no partitioned model."""
+    start = frozen_model(workspace, read_model(config.train.start)) if config.train.start else None
+    return unified_training(workspace, config, data, space, start)
 
 
 def completed_training(unified: Training, completed: Mapping[str, Targets]) -> Training:

@@ -1,0 +1,236 @@
+"""The trials of `unidist tune`. Each is the unified training of a variant of the config, so `run` finds it done."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec import structs
+
+from unidist.config import Config, config_bytes
+from unidist.console import log
+from unidist.distributed.cluster import Cluster
+from unidist.errors import DivergenceError, InputError, TrainingError, suggest
+from unidist.labelspace.space import LabelSpace
+from unidist.models.architecture import Tuned
+from unidist.parsing.json_files import json_bytes
+from unidist.pipeline import results
+from unidist.pipeline.plan import Plan
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.completion import complete_data
+from unidist.pipeline.stages.evaluation import find_correspondences, scores_by_dataset, unseen_scores
+from unidist.pipeline.stages.features import as_seen_by
+from unidist.pipeline.stages.training import Training, completed_training, sole_training
+from unidist.pipeline.workspace import Workspace
+from unidist.state.stage import Stage
+from unidist.training import CHECKPOINTS
+from unidist.training.settings import Sampling
+from unidist.tuning.halving import Halving, Leg, rungs
+from unidist.tuning.page import tuning_page
+from unidist.tuning.trials import FORMAT, Candidate, Measurement, TrialRecord, Tuning, first_candidates
+
+_RATE_FACTOR = 3
+_APS = "aps.json"
+
+
+@dataclass(frozen=True)
+class TrialInputs:
+    """What all trials share."""
+
+    config: Config  # with the label space and the length of a training fixed
+    data: CheckedData
+    space: LabelSpace
+    gpu: bool
+    workers: int  # of each trial
+
+    def config_of(self, candidate: Candidate) -> Config:
+        train: dict[str, object] = {"learning_rate": candidate.learning_rate, "sampling": candidate.sampling}
+        train |= {"tune": candidate.tuned} if candidate.tuned else {}
+        complete = {"retrain": True, "precision": candidate.precision} if candidate.precision else {"retrain": False}
+        changes = {
+            "train": self.config.train.model_copy(update=train),
+            "complete": self.config.complete.model_copy(update=complete),
+        }
+        return self.config.model_copy(update=changes)
+
+    def training(self, workspace: Workspace, candidate: Candidate) -> Training:
+        """Return a candidate's last training. With a `precision`, its first must be finished."""
+        config = self.config_of(candidate)
+        training = sole_training(workspace, config, self.data, self.space)
+        if not candidate.precision:
+            return training
+        completion = complete_data(workspace, config, self.data, self.space, training.model)
+        return completed_training(training, completion.targets)
+
+    def stage(self, training: Training) -> Stage:
+        """Return the stage that holds the APs of a training's model."""
+        name, data = self.config.tune.unseen, self.data
+        splits = [dataset.splits["val"] for dataset in data.unseen if dataset.name == name] or data.splits(
+            "val"
+        ).values()
+        matches = name and [match.classes for match in find_correspondences(self.config, data, self.space)[name]]
+        truth = [(split.title, split.images_digest(), split.scoring_digest()) for split in splits]
+        model = training.model.stage
+        return training.workspace.stage(
+            "tried", version=1, model=[model.name, model.folder.name], truth=truth, matches=matches
+        )
+
+
+def tune_detector(workspace: Workspace, plan: Plan, data: CheckedData, space: LabelSpace) -> Tuning:
+    """Search the training's settings, then the precision of a second round, and publish the best config."""
+    config = _with_one_training(workspace, plan, data, space)
+    own, settings = sole_training(workspace, config, data, space), config.tune
+    steps = own.recipe.steps
+    room = workspace.cluster.workers("auto", gpu=workspace.on_gpu)
+    workers = min(workspace.worker_count, len(own.recipe.micro_batches))
+    inputs = TrialInputs(
+        config, data, space, workspace.on_gpu, min(workers, room) if workspace.cluster.is_local else workers
+    )
+    at_once = max(room // inputs.workers, 1) if settings.at_once == "auto" else settings.at_once
+
+    candidates = _candidates(own)
+    stops = rungs(steps, len(candidates)) if settings.early_stopping else [steps]
+    trials = _run(workspace, inputs, candidates, 1, stops, at_once)
+    finished = [trial for trial in trials if trial.measurements[-1].step == steps and trial.measurements[-1].aps]
+    if not finished:
+        raise TrainingError("Every trial diverged. Give lower tune.learning_rates.")
+
+    leader = max(finished, key=lambda trial: trial.objective)
+    seconds = _run(workspace, inputs, _second_rounds(workspace, inputs, leader), len(trials) + 1, [2 * steps], at_once)
+    trials += [TrialRecord(each.candidate, [leader.measurements[-1], *each.measurements]) for each in seconds]
+    best = max([leader, *trials[len(candidates) :]], key=lambda trial: trial.objective)
+
+    tuning = Tuning(FORMAT, settings.unseen, steps, trials.index(best) + 1, trials)
+    workspace.publish(
+        {
+            results.TUNED_CONFIG: config_bytes(inputs.config_of(best.candidate)),
+            results.TUNING: json_bytes(tuning),
+            results.TUNING_PAGE: tuning_page(config.output.name, tuning),
+        }
+    )
+    return tuning
+
+
+def require_tunable(config: Config) -> None:
+    settings = config.tune
+    if settings.tuned and (config.train.model is None or config.train.start):
+        raise InputError("tune.tuned: this needs a train.model, and no train.start. Take the setting out.")
+    if settings.unseen and settings.unseen not in config.unseen:
+        advice = suggest(settings.unseen, config.unseen)
+        raise InputError(f"tune.unseen: there is no data set '{settings.unseen}' under `unseen`.{advice}")
+    if settings.unseen and not config.unseen[settings.unseen].val:
+        raise InputError(
+            f"tune.unseen: {settings.unseen} has no `val` split, and a test split must not choose. Add one."
+        )
+    if not settings.unseen and not any(dataset.val for dataset in config.datasets.values()):
+        raise InputError("datasets: trials are compared on `val` splits, and there is none. Add one.")
+
+
+def run_leg(inputs: TrialInputs, leg: Leg) -> Iterator[Mapping[str, float]]:
+    """Train a leg with Ray Train, score its model, and store the APs. This is what a Ray Tune trial runs."""
+    config = inputs.config
+    log.info("Trial %d, to step %d: %s.", leg.number, leg.end, leg.candidate)
+    with Cluster(config.cluster) as cluster:
+        workspace = Workspace(
+            config.output, cluster, None, inputs.gpu, inputs.workers, precision=config.train.precision
+        )
+        training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
+        try:
+            aps = _aps(training)
+            log.info("Trial %d has %.3f after step %d.", leg.number, Measurement(leg.end, aps).objective, leg.end)
+        except DivergenceError:
+            aps = {}
+            log.warning("Trial %d diverged.", leg.number)
+        inputs.stage(training).finish({_APS: json_bytes(aps)})
+    yield {"step": leg.end, "objective": Measurement(leg.end, aps).objective}
+
+
+def _aps(training: Training) -> dict[str, float]:
+    workspace, config, data, model = training.workspace, training.config, training.data, training.finish()
+    if name := config.tune.unseen:
+        (unseen,) = (dataset for dataset in data.unseen if dataset.name == name)
+        matches = find_correspondences(config, data, model.space)[name]
+        scores = {name: unseen_scores(workspace, data, model, unseen.splits["val"], matches)}
+    else:
+        scores = scores_by_dataset(workspace, data, model, "val", model.space)
+    aps = {dataset: of_dataset["AP"] for dataset, of_dataset in scores.items() if of_dataset["AP"] is not None}
+    if not aps:
+        raise InputError(f"{', '.join(scores)}: `val` has no boxes to compare trials on. Check the annotations.")
+    return aps
+
+
+def _with_one_training(workspace: Workspace, plan: Plan, data: CheckedData, space: LabelSpace) -> Config:
+    """Return the config that trains on the output's label space, for the same steps whatever is tuned."""
+    config = plan.config
+    if plan.learns:
+        train = config.train.model_copy(update={"unified_steps": None})  # Those follow a partitioned model.
+        config = config.model_copy(update={"label_space": config.output / results.LABEL_SPACE, "train": train})
+    recipe = sole_training(workspace, config, data, space).recipe
+    length = {"steps": recipe.steps, "unified_steps": None, "batch": recipe.batch}
+    return config.model_copy(update={"train": config.train.model_copy(update=length)})
+
+
+def _candidates(own: Training) -> list[Candidate]:
+    train, settings, rate = own.config.train, own.config.tune, own.recipe.learning_rate
+    has_choice_of_parts = train.model is not None and train.start is None
+    tuned = train.model_settings[1] if has_choice_of_parts else None
+    rates = [rate, *(float(f"{other:.2g}") for other in (rate / _RATE_FACTOR, rate * _RATE_FACTOR))]
+    samplings: list[Sampling] = [train.sampling]
+    if len({len(split.images) for split in own.data.splits("train").values()}) > 1:
+        samplings += ["even", "size"]
+    if len(own.data.splits("train")) > 1 and has_choice_of_parts:
+        samplings.append("novelty")
+    parts: Sequence[Tuned | None] = ("transformer", "all") if has_choice_of_parts and own.workspace.on_gpu else [tuned]
+    return first_candidates(
+        Candidate(rate, train.sampling, tuned),
+        settings.learning_rates or rates,
+        settings.samplings or samplings,
+        settings.tuned or parts,
+        settings.trials,
+    )
+
+
+def _second_rounds(workspace: Workspace, inputs: TrialInputs, leader: TrialRecord) -> list[Candidate]:
+    """Return the leader at each precision that gives other boxes, since equal boxes would train the same model."""
+    by_model: dict[str, Candidate] = {}
+    for precision in sorted(inputs.config.tune.precisions, reverse=True):
+        candidate = structs.replace(leader.candidate, precision=precision)
+        by_model.setdefault(inputs.training(workspace, candidate).model.stage.folder.name, candidate)
+    return list(by_model.values())
+
+
+def _run(
+    workspace: Workspace,
+    inputs: TrialInputs,
+    candidates: Sequence[Candidate],
+    first_number: int,
+    stops: Sequence[int],
+    at_once: int,
+) -> list[TrialRecord]:
+    trials = {number: TrialRecord(candidate) for number, candidate in enumerate(candidates, start=first_number)}
+    search = Halving(trials, stops, partial(_stored, workspace, inputs))
+    for leg in search.waiting:
+        _compute_what_is_shared(inputs.training(workspace, leg.candidate))
+    if not search.finished:
+        workspace.cluster.tune(run_leg, inputs, search, at_once, trains=True)
+    for trial in trials.values():
+        for stop in stops[:-1]:
+            paused = inputs.training(workspace, trial.candidate).part(0, stop)
+            (paused.model.stage.folder / CHECKPOINTS).delete_all()
+    return list(trials.values())
+
+
+def _stored(workspace: Workspace, inputs: TrialInputs, leg: Leg) -> Measurement | None:
+    training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
+    stage = inputs.stage(training)
+    aps = json.loads(stage.read(_APS)) if stage.done else None
+    has_lost_its_model = aps and not training.model.stage.done
+    return None if aps is None or has_lost_its_model else Measurement(leg.end, aps)
+
+
+def _compute_what_is_shared(training: Training) -> None:
+    """Finish the stages that several trials read, such as a frozen backbone's features, before those run at once."""
+    training.job()
+    for dataset in training.data.unseen:
+        if training.start and dataset.name == training.config.tune.unseen:
+            as_seen_by(training.workspace, training.start, dataset.splits["val"])

@@ -1,0 +1,96 @@
+"""A trial's settings and scores, and which trials a search begins with."""
+
+import random
+import statistics
+from collections.abc import Sequence
+from itertools import product
+
+import msgspec
+
+from unidist.models.architecture import Tuned
+from unidist.training.settings import Sampling
+
+FORMAT = 1
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    """The settings of one trial."""
+
+    learning_rate: float
+    sampling: Sampling
+    tuned: Tuned | None  # None if the config leaves no choice
+    precision: float | None = None  # of the proposed boxes in a second round, if there is one
+
+    def __str__(self) -> str:
+        parts = [f"learning rate {self.learning_rate:g}", f"sampling {self.sampling_text}"]
+        parts += [f"tuning {self.tuned}"] if self.tuned else []
+        parts += [f"then proposed boxes at {self.precision:g}"] if self.precision else []
+        return ", ".join(parts)
+
+    @property
+    def sampling_text(self) -> str:
+        if isinstance(self.sampling, str):
+            return self.sampling
+        return " : ".join(f"{name} {share:g}" for name, share in self.sampling.items())
+
+
+class Measurement(msgspec.Struct, frozen=True):
+    """A model's AP on each validation split that the search goes by. A training that diverged has none."""
+
+    step: int
+    aps: dict[str, float]
+
+    @property
+    def objective(self) -> float:
+        return statistics.fmean(self.aps.values()) if self.aps else -1
+
+
+class TrialRecord(msgspec.Struct):
+    candidate: Candidate
+    measurements: list[Measurement] = []
+
+    @property
+    def objective(self) -> float:
+        return self.measurements[-1].objective
+
+
+class Tuning(msgspec.Struct):
+    """The content of tune.json. Trials are numbered from 1, and the first has the config's own settings."""
+
+    format: int
+    unseen: str | None
+    steps: int  # of one round
+    best: int
+    trials: list[TrialRecord]
+
+    def status(self, trial: TrialRecord) -> str:
+        last = trial.measurements[-1]
+        return "diverged" if not last.aps else "stopped" if last.step < self.steps else "finished"
+
+    @property
+    def objective_name(self) -> str:
+        return f"mEAP on {self.unseen}" if self.unseen else "mean validation AP"
+
+    @property
+    def verdict(self) -> str:
+        best, own = self.trials[self.best - 1], self.trials[0]
+        if best is own:
+            return (
+                f"No trial beats the config's own settings, which have a {self.objective_name} of {own.objective:.3f}."
+            )
+        of_own = "diverged" if self.status(own) == "diverged" else f"have {own.objective:.3f}"
+        return (
+            f"Trial {self.best} is the best, with a {self.objective_name} of {best.objective:.3f}: {best.candidate}. "
+            f"The config's own settings {of_own}."
+        )
+
+
+def first_candidates(
+    own: Candidate, rates: Sequence[float], samplings: Sequence[Sampling], tuned: Sequence[Tuned | None], count: int
+) -> list[Candidate]:
+    """Return `own`, and then the other combinations: those that change the fewest of its settings first."""
+    others = [Candidate(*values) for values in product(rates, samplings, tuned)]
+    random.Random(0).shuffle(others)
+    others.sort(key=lambda other: sum(getattr(other, key) != getattr(own, key) for key in own.__struct_fields__))
+    ordered = [own, *others]
+    return [each for position, each in enumerate(ordered) if each not in ordered[:position]][:count]
