@@ -8,16 +8,22 @@ import shutil
 import numpy as np
 import optuna
 import pytest
+from safetensors.numpy import load_file, save_file
+from scipy.spatial.distance import cdist
 
 from tests.support import modification_times, write
 from tests.uml.planted import drawing
 from unidist.distributed.cluster import Cluster
+from unidist.labelspace.settings import IMAGE_MODEL
 from unidist.parallel import map_in_threads
 from unidist.state.stage import array_bytes
 from unidist.storage import locate
+from unidist.uml.examples.crops import list_images
+from unidist.uml.examples.embedding import embed
 from unidist.uml.examples.table import Examples
 from unidist.uml.settings import METHODS, SearchConfig
 from unidist.uml.sweep.methods import Fit, Trial
+from unidist.uml.sweep.metric import load_metric
 from unidist.uml.sweep.result import conclude, describe_lead
 from unidist.uml.sweep.search import _optuna_waves
 from unidist.uml.sweep.selection import Estimate, choose
@@ -288,6 +294,32 @@ def test_images_from_folders_to_classes(cli, folder_of_images, backbone):
     assert found[-1]["example"] == str(folder / "mine/blue/101.png")
 
 
+@pytest.mark.slow
+def test_the_backbone_that_validates_best_is_swept_and_classifies(cli, folder_of_images, backbone):
+    folder = folder_of_images.parent
+    weights = load_file(backbone["weights"])
+    # Blind to colour, which is all that tells these classes apart.
+    weights["conv1.0.weight"] = weights["conv1.0.weight"].mean(axis=1, keepdims=True).repeat(3, axis=1)
+    save_file(weights, folder / "blind.safetensors")
+    features = {"backbone": ["test_resnet", IMAGE_MODEL], "weights": "blind.safetensors", "image_size": 32}
+    settings = {"output": "out", "examples": {"pictures": "pictures"}, "features": features, "validation": "seen"}
+    config = write(folder / "sweep.yaml", settings | {"search": {"methods": "Euclidean"}})
+
+    swept = cli("uml", "sweep", config)
+
+    assert f"The features are those of {IMAGE_MODEL}" in swept.out, swept.err
+    result = results(config)[0]
+    assert result["backbones"][IMAGE_MODEL] == result["methods"]["Euclidean"]["validation"]["accuracy"]["value"]
+    gallery = np.load(folder / "out/metric/metric.npz")["gallery"]
+    metric = load_metric(locate(folder / "out"))
+    again = metric.preparation(embed(metric.backbone, list_images(locate(folder_of_images)))["features"])
+    assert cdist(gallery, again @ metric.factor.T).min(axis=1).max() < 1e-3
+    assert {row["class"] for row in rows(cli("uml", "classify", folder / "out", folder_of_images).out)} == {
+        "red",
+        "blue",
+    }
+
+
 def test_the_boxes_of_a_run_in_the_classes_that_its_data_sets_share(cli, small_demo, backbone, tmp_path):
     labels = json.loads(cli("check", small_demo, "--json").out)["datasets"]
     first, second = (list(labels[name]["train"]["boxes"]) for name in ("orchard", "market"))
@@ -313,6 +345,8 @@ def test_the_boxes_of_a_run_in_the_classes_that_its_data_sets_share(cli, small_d
         (["web="], "web images must be too"),
         (["search.ratios=1"], "search.ratios: there is no such setting. Did you mean 'ratio'?"),
         (["search.c1=1e4"], "`c1` or `trace`, not both"),
+        (["features={backbone: [resnet18, resnet50], weights: w}"], "should name exactly one"),
+        (["features={backbone: org/vit, image_size: 64}"], "`image_size` is for timm models"),
         (["examples.pictures=x"], "exactly one of"),
         (["examples={run: .}", "validation=seen"], "not the output of `unidist run`"),
     ],

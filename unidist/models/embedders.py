@@ -79,7 +79,7 @@ def _vision_model(embedder: ImageEmbedder) -> tuple[Any, torch.Tensor, torch.Ten
     has_patches = isinstance(getattr(network.config, "patch_size", None), int)
     merges_them = hasattr(network.config, "depths")  # as a Swin does
     if not has_patches or merges_them or not settings.is_file():
-        raise SourceError("unify.image_model", f"{embedder.model} is not a vision transformer like ViT or DINOv2.")
+        raise SourceError(embedder.model, "this is not a vision transformer like ViT or DINOv2.")
     pixels = json.loads(settings.read_text())
     mean, deviation = (torch.tensor(pixels[key], device=embedder.device) for key in ("image_mean", "image_std"))
     return network.to(embedder.device).eval(), mean, deviation

@@ -61,7 +61,7 @@ def resolve_location(value: object, info: ValidationInfo) -> Location:
 LocationSetting = Annotated[Location, PlainValidator(resolve_location), PlainSerializer(str)]
 
 
-def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
+def pretrained_model(value: object, info: ValidationInfo) -> str | Location:
     """Return a folder if there is one of that name, and otherwise a name on the hub."""
     folder = resolve_location(value, info)
     if isinstance(folder, LocalLocation) and folder.is_folder():
@@ -71,4 +71,4 @@ def _pretrained_model(value: object, info: ValidationInfo) -> str | Location:
     return str(value)
 
 
-PretrainedModel = Annotated[str | Location, PlainValidator(_pretrained_model), PlainSerializer(str)]
+PretrainedModel = Annotated[str | Location, PlainValidator(pretrained_model), PlainSerializer(str)]

@@ -2,9 +2,20 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
-from unidist.parsing.settings import LocationSetting, OneOrMore, Settings
+from unidist.parsing.settings import LocationSetting, OneOrMore, Settings, pretrained_model
+from unidist.storage import Location
 
 Service = Literal["openverse", "commons"]
 Normalisation = Literal["none", "l2", "l1", "sqrt"]
@@ -35,19 +46,43 @@ class ExamplesConfig(Settings):
         return self
 
 
+def is_transformer(backbone: object) -> bool:
+    """A name on the hub and a path have a slash, and timm's names have none."""
+    return "/" in str(backbone)
+
+
+def _backbone(value: object, info: ValidationInfo) -> str | Location:
+    if not isinstance(value, str | Location):
+        raise ValueError("should be the name of a model")
+    return pretrained_model(value, info) if is_transformer(value) else value
+
+
 class FeaturesConfig(Settings):
-    backbone: str = "resnet50"
-    """The timm model that turns an image into features."""
+    backbone: Annotated[
+        tuple[Annotated[str | Location, PlainValidator(_backbone), PlainSerializer(str)], ...], OneOrMore
+    ] = ()
+    """What turns an image into features, or a list to choose from: timm models, or vision transformers as in
+    `unify.image_model`. The default is that model and `resnet50`; with `weights`, `image_size` or
+    `web.features`, only the latter."""
     weights: LocationSetting | None = None
-    """A safetensors file for it, in place of its pretrained weights from the Hugging Face hub."""
+    """A safetensors file for the timm model, in place of its pretrained weights from the Hugging Face hub."""
     image_size: int | None = Field(default=None, ge=32)
-    """The side of an image as the backbone sees it. The default is the backbone's own."""
+    """The side of an image as a timm model sees it. The default is the model's own."""
     gpu: Literal["auto"] | bool = "auto"
     """Whether the backbone runs on GPUs. `auto` does if there are any now."""
     normalise: Literal["auto"] | Normalisation = "auto"
     """`sqrt` is the square root after `l1`. `auto` takes that for counts, and `l2` for anything else."""
     dimensions: PositiveInt = 100
     """The most principal components to keep."""
+
+    @model_validator(mode="after")
+    def _has_a_timm_model(self) -> Self:
+        timm_models = sum(not is_transformer(backbone) for backbone in self.backbone) if self.backbone else 1
+        if self.weights and timm_models != 1:
+            raise ValueError("`weights` are those of one timm model, so `backbone` should name exactly one")
+        if self.image_size and not timm_models:
+            raise ValueError("`image_size` is for timm models, and `backbone` names none")
+        return self
 
 
 class WebConfig(Settings):

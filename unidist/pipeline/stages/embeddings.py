@@ -80,11 +80,9 @@ def crop_vectors(
     places = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])
     stage = workspace.stage("embeddings", version=1, model=model_digest(model), dataset=dataset, crops=places)
     if not stage.done:
-        _require_transformers()
+        require_vision_model(str(model))  # A model that cannot be had is noticed here, and not in every actor.
         from unidist.models.embedders import ImageEmbedder, embed_crops
-        from unidist.models.hub import model_folder
 
-        model_folder(str(model))  # A model that cannot be had is noticed here, and not in every actor.
         embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
         shards = numbered(in_batches(crops, _CROPS_PER_SHARD))
         write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, f"Looking at {title}")
@@ -125,6 +123,13 @@ def _mapper(workspace: Workspace) -> Map:
     elif actors != "auto" and workspace.on_gpu:  # Costs may ask for more actors than there are GPUs.
         actors = min(actors, workspace.worker_count)
     return map_here if actors in ("auto", 0) else workspace.cluster.actors(int(actors), gpu=workspace.on_gpu)
+
+
+def require_vision_model(model: str) -> None:
+    _require_transformers()
+    from unidist.models.hub import model_folder
+
+    model_folder(model)
 
 
 def _require_transformers() -> None:

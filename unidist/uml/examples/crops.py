@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from unidist.console import log
+from unidist.data.images.crops import BoxCrop
 from unidist.data.images.decoding import IMAGE_SUFFIXES, load_image
 from unidist.data.table import Annotations
 from unidist.errors import InputError
@@ -18,6 +19,7 @@ from unidist.storage import Location
 from unidist.storage.listing import require_utf8, visible_files
 
 _SHORTEST_SIDE = 4  # pixels of a box
+_WHOLE_IMAGE = (0, 0, 2**31, 2**31)  # A box ends where its image does.
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Crop:
 
     def load(self) -> Image.Image:
         return load_image(self.file, self.size).crop(self.corners)
+
+    def as_box(self, checksum: str | None = None) -> BoxCrop:
+        return BoxCrop(0, self.file, (self.bytes, checksum), self.size or (0, 0), self.corners or _WHOLE_IMAGE)
 
 
 def list_images(folder: Location, levels: Sequence[str] = (), apart: Sequence[Location] = ()) -> list[Crop]:

@@ -1,4 +1,4 @@
-"""From images to features, through a timm backbone."""
+"""From images to features, through a timm backbone or the label space's vision transformer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,8 @@ from unidist.data.table import Arrays
 from unidist.errors import InputError, suggest
 from unidist.storage import Location
 from unidist.uml.examples.crops import Crop
+from unidist.uml.examples.table import Features
+from unidist.uml.settings import is_transformer
 
 IMAGES_PER_BATCH = 32
 
@@ -31,6 +33,11 @@ class Backbone:
 
 def embed(backbone: Backbone, crops: Sequence[Crop]) -> Arrays:
     """Return `decoded`, a flag for each crop, and `features`, a row for each that was."""
+    if is_transformer(backbone.name):
+        from unidist.models.embedders import ImageEmbedder, embed_crops
+
+        embedder = ImageEmbedder(backbone.name, backbone.device)
+        return decoded_rows(crops, embed_crops(embedder, [crop.as_box() for crop in crops])["vector"])
     import torch
 
     network, transform = _loaded(backbone)
@@ -46,6 +53,14 @@ def embed(backbone: Backbone, crops: Sequence[Crop]) -> Arrays:
         return {"decoded": decoded, "features": np.zeros((0, 0), np.float32)}
     with torch.inference_mode():
         return {"decoded": decoded, "features": network(torch.stack(pixels).to(backbone.device)).cpu().numpy()}
+
+
+def decoded_rows(crops: Sequence[Crop], vectors: Features) -> Arrays:
+    """Put a vision transformer's vectors, which are zero where an image failed, into the form of `embed`."""
+    decoded = vectors.any(axis=1)
+    for position in np.flatnonzero(~decoded):
+        log.warning("%s: this image cannot be decoded, and is left out.", crops[position].file)
+    return {"decoded": decoded, "features": vectors[decoded]}
 
 
 def full_name(name: str) -> str:

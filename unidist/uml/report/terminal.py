@@ -32,7 +32,7 @@ def print_sweep(result: SweepResult, output: Location) -> None:
     print_table(header, rows, text_columns=2)
     counts = ", ".join(f"{count} {status}" for status, count in result.trials.items())
     print("Accuracy in %. Validation is the best of many tries, and so too high; tests come with 95% intervals.")
-    print(f"Trials: {counts}.")
+    print(f"Trials: {counts}. {result.choice_of_backbone}".rstrip())
     print(f"{result.verdict}\nThe {result.winner} metric and the trials are in {output}")
     point_to_report(output)
 

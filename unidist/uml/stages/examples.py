@@ -1,6 +1,6 @@
 """A sweep's examples and web images as features, from whichever source the config names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from unidist.uml.examples.crops import list_images
 from unidist.uml.examples.embedding import Backbone
 from unidist.uml.examples.feature_files import read_features, require_width
 from unidist.uml.examples.table import Examples, Texts, first_occurrences
-from unidist.uml.stages.images import choose_backbone, embed_crops, example_crops
+from unidist.uml.stages.images import embed_crops, example_crops, offered_backbones
 
 
 class Gathered(NamedTuple):
@@ -23,32 +23,42 @@ class Gathered(NamedTuple):
     backbone: Backbone | None  # None if the features came from files
 
 
-def gather(workspace: Workspace, config: SweepConfig, *, needs_web: bool) -> Gathered:
-    """Read or compute all features. Faults that show without features are found before any are computed."""
+def gather(workspace: Workspace, config: SweepConfig, *, needs_web: bool) -> Iterator[Gathered]:
+    """Yield the features: those in files, or each backbone's. Faults that show without features are found first."""
     web_folder = _web_folder(config) if needs_web else None
     web_crops = list_images(web_folder, ("class",)) if web_folder else None
     web = read_features(config.web.features) if needs_web and config.web.features else None
     if config.examples.features is not None:
-        backbone = None
         examples = read_features(config.examples.features, apart=config.not_examples)
         _check_domains(config, examples.domain_names)
-    else:
-        crops = example_crops(workspace, config)
-        backbone = choose_backbone(config)
-        _check_domains(config, sorted({crop.domain for crop in crops}))
-        source = config.examples.pictures or config.examples.run
-        require_learnable(np.array([crop.label for crop in crops]), str(source))
-        by_content = config.identify_images == "content"
+        yield Gathered(*_set_apart(config, examples, web, needs_web), None)
+        return
+
+    crops = example_crops(workspace, config)
+    backbones = offered_backbones(config)
+    if web is not None and len(config.features.backbone) > 1:
+        raise InputError("web.features: these come from one backbone. Name only that in features.backbone.")
+    _check_domains(config, sorted({crop.domain for crop in crops}))
+    source = config.examples.pictures or config.examples.run
+    require_learnable(np.array([crop.label for crop in crops]), str(source))
+    by_content = config.identify_images == "content"
+    for backbone in backbones:
         examples = embed_crops(workspace, crops, "the examples", backbone, by_content=by_content)
         if web_crops:
             web = embed_crops(workspace, web_crops, "the web images", backbone, by_content=by_content)
+        yield Gathered(*_set_apart(config, examples, web, needs_web), backbone)
 
+
+def _set_apart(
+    config: SweepConfig, examples: Examples, web: Examples | None, needs_web: bool
+) -> tuple[Examples, Examples | None]:
+    """Return the examples and the web's, with nothing in both."""
     if web is not None:
         require_width(web, examples.features.shape[1], config.web.features, "the examples")
     elif config.web.domain is not None:
         web = examples.of_domain(config.web.domain) if needs_web else None
         examples = examples.where(examples.domains != config.web.domain)
-    return Gathered(*_without_repeats(examples, web, config.unseen), backbone)
+    return _without_repeats(examples, web, config.unseen)
 
 
 def _without_repeats(

@@ -37,7 +37,10 @@ def gather_material(workspace: Workspace, config: SweepConfig) -> Material:
     needs_web = has_web(config)
     if not needs_web:
         log.warning("There are no web images, so selection on them is left out.")
-    examples, web, _ = gather(workspace, config, needs_web=needs_web)
+    # Every domain is tested on in turn, so none is left to choose a backbone by.
+    examples, web, backbone = next(gather(workspace, config, needs_web=needs_web))
+    if backbone:
+        log.info("The features are those of %s.", backbone.name)
     domains = examples.domain_names
     if len(domains) < 2:
         raise InputError(f"examples: there is one domain, {domains[0]}, and leaving one out needs two or more.")

@@ -2,26 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 
 from unidist.config import load_config
+from unidist.console import log
 from unidist.data.table import Arrays
-from unidist.errors import InputError
+from unidist.errors import InputError, ModelUnavailableError
 from unidist.labelspace.align import bind
+from unidist.labelspace.settings import IMAGE_MODEL
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.parallel import in_batches, map_in_batches, map_in_threads
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
 from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.embeddings import crop_vectors, require_vision_model
 from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import checksum, fingerprint
-from unidist.storage import Location
+from unidist.storage import Location, locate
 from unidist.uml.config import SweepConfig
 from unidist.uml.examples.crops import Crop, draw_boxes, list_images
-from unidist.uml.examples.embedding import IMAGES_PER_BATCH, Backbone, embed, full_name
+from unidist.uml.examples.embedding import IMAGES_PER_BATCH, Backbone, decoded_rows, embed, full_name
 from unidist.uml.examples.table import Examples
+from unidist.uml.settings import is_transformer
+
+_TIMM_MODEL = "resnet50"
 
 
 def example_crops(workspace: Workspace, config: SweepConfig) -> list[Crop]:
@@ -78,24 +86,50 @@ def require_torch() -> None:
     require_packages(("torch", "timm"), "Features in .npz or .mat files need neither torch nor timm.")
 
 
-def choose_backbone(config: SweepConfig) -> Backbone:
+def offered_backbones(config: SweepConfig) -> list[Backbone]:
     require_torch()
-    features = config.features
-    are_boxes = config.examples.run is not None
-    return Backbone(full_name(features.backbone), features.weights, features.image_size, squeeze=are_boxes)
+    features, run = config.features, config.examples.run
+    names = [str(name) for name in features.backbone]
+    if not names:
+        is_for_timm = features.weights or features.image_size or config.web.features
+        names = [_TIMM_MODEL] if is_for_timm else [*_model_of_label_spaces(run), _TIMM_MODEL]
+    backbones = (
+        Backbone(name, None, None)
+        if is_transformer(name)
+        else Backbone(full_name(name), features.weights, features.image_size, squeeze=run is not None)
+        for name in names
+    )
+    return list(dict.fromkeys(backbones))
+
+
+def _model_of_label_spaces(run: Location | None) -> list[str]:
+    """Return that model if it can be had. A config that does not ask for it should not fail without it."""
+    model = str(load_config(run / RESOLVED_CONFIG).unify.image_model) if run else IMAGE_MODEL
+    try:
+        require_vision_model(model)
+    except ModelUnavailableError as error:
+        log.warning("%s So only %s is tried.", error, _TIMM_MODEL)
+        return []
+    return [model]
 
 
 def embed_crops(
     workspace: Workspace, crops: Sequence[Crop], title: str, backbone: Backbone, *, by_content: bool
 ) -> Examples:
     """Compute the crops' features. An image is known by its name and size, and `by_content` by its checksum too."""
+    checksums = map_in_batches(map_in_threads, _checksums, None, crops, f"Reading {title}") if by_content else []
+    if is_transformer(backbone.name):
+        boxes = [crop.as_box(of_crop) for crop, of_crop in zip_longest(crops, checksums)]
+        model = locate(backbone.name) if Path(backbone.name).is_absolute() else backbone.name
+        names = fingerprint([crop.name for crop in crops])
+        return as_examples(crops, [decoded_rows(crops, crop_vectors(workspace, boxes, model, names, title))])
     weights = backbone.weights and checksum(backbone.weights.read())
     inputs: dict[str, object] = {
         "backbone": [backbone.name, weights, backbone.image_size, backbone.squeeze],
         "crops": fingerprint([(crop.name, crop.bytes, crop.corners) for crop in crops]),
     }
     if by_content:
-        inputs["content"] = fingerprint(map_in_batches(map_in_threads, _checksums, None, crops, f"Reading {title}"))
+        inputs["content"] = fingerprint(checksums)
     stage = workspace.stage("features", version=1, **inputs)
     if not stage.done:
         mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)

@@ -15,9 +15,9 @@ from unidist.uml.examples.embedding import Backbone
 from unidist.uml.examples.preparation import Preparation
 from unidist.uml.examples.table import Features, Texts
 from unidist.uml.neighbours import nearest, winners
-from unidist.uml.settings import Normalisation
+from unidist.uml.settings import Normalisation, is_transformer
 
-FORMAT = 1
+FORMAT = 2  # for a vision transformer's features. Other metrics have 1, which earlier versions read.
 FOLDER = "metric"
 _CONFIG = "metric.json"
 _ARRAYS = "metric.npz"
@@ -68,7 +68,10 @@ def metric_files(metric: Metric) -> dict[str, bytes | None]:
         files[_WEIGHTS] = backbone.weights.read()
     name, size, squeeze = (backbone.name, backbone.image_size, backbone.squeeze) if backbone else (None, None, False)
     sums = {file: checksum(data) for file, data in files.items()}
-    config = _MetricFile(FORMAT, metric.method, metric.neighbours, preparation.normalisation, name, size, squeeze, sums)
+    version = FORMAT if is_transformer(name) else 1
+    config = _MetricFile(
+        version, metric.method, metric.neighbours, preparation.normalisation, name, size, squeeze, sums
+    )
     files[_CONFIG] = json_bytes(config)
     return {f"{FOLDER}/{file}": files.get(file) for file in (_WEIGHTS, _ARRAYS, _CONFIG)}
 

@@ -45,10 +45,23 @@ class SweepResult(msgspec.Struct):
     trials: dict[str, int]  # by status
     methods: dict[Method, Standing]  # lacks a method whose trials all collapsed
     bias: dict[Method, dict[str, dict[str, float | None]]]  # see `bias_matrix`; for the Euclidean metric and the winner
+    backbones: dict[str, float] = {}  # the Euclidean metric's validation accuracy on each
+
+    @property
+    def choice_of_backbone(self) -> str:
+        """A sentence, or nothing if there was no choice."""
+        ranked = sorted(self.backbones.items(), key=lambda entry: -entry[1])
+        if len(ranked) < 2:
+            return ""
+        figures = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in ranked)
+        return f"The features are those of {ranked[0][0]}, which validate best with nothing learned: {figures}."
 
 
 def conclude(
-    bench: Bench, outcomes: Sequence[TrialOutcome], validation: str, tests: Mapping[str, Examples]
+    bench: Bench,
+    outcomes: Sequence[TrialOutcome],
+    validation: str,
+    tests: Mapping[str, Examples],
 ) -> tuple[SweepResult, Classifier]:
     """Choose each method's best trial and the winner on validation, and score them. Return the winner too."""
     train = bench.train
