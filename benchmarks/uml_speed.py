@@ -19,7 +19,9 @@ import numpy as np
 
 DOMAINS = ("amazon", "caltech10", "dslr", "webcam")
 SETTINGS = {"c1": 1e5, "c2": 1e4, "eta": 0.3, "k": 50, "k_diverse": 50}
+METHODS = ("uml", "nca", "nca-all-steps")
 REPEATS = 3
+TARGET = 0.74  # of F/C1
 
 
 def paper_problem(folder):
@@ -47,11 +49,14 @@ def large_problem(folder):
 
 def fit(method, folder):
     examples, classes, domains = (large_problem if method == "large" else paper_problem)(folder)
-    if method == "nca":
+    if method.startswith("nca"):
         from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
+        options = (
+            {"tol": 0, "random_state": 0} if method == "nca-all-steps" else {"init": 3 * np.eye(examples.shape[1])}
+        )
         start = time.perf_counter()
-        model = NeighborhoodComponentsAnalysis(max_iter=50, tol=0, random_state=0).fit(examples, classes)
+        model = NeighborhoodComponentsAnalysis(max_iter=50, **options).fit(examples, classes)
     else:
         from unidist.uml import UML
 
@@ -85,7 +90,9 @@ if __name__ == "__main__":
         print(json.dumps(fit(chosen[0], Path(where))))
     else:
         for count in (1, 2):
-            pairs = [(measure("uml", where, count), measure("nca", where, count)) for _ in range(REPEATS)]
-            ours, theirs = (show(*entry) for entry in zip(("UML", "NCA"), zip(*pairs, strict=True), strict=True))
-            print(f"ratio on {count} threads: {ours / theirs:.2f}")
+            turns = [{method: measure(method, where, count) for method in METHODS} for _ in range(REPEATS)]
+            ours, at_tolerance, all_steps = (show(method, [turn[method] for turn in turns]) for method in METHODS)
+            reached = "reaches" if max(turn["uml"]["F/C1"] for turn in turns) <= TARGET else "MISSES"
+            print(f"On {count} threads, UML {reached} {TARGET}, in {ours / at_tolerance:.2f} of NCA's time at its own")
+            print(f"tolerance, and in {ours / all_steps:.2f} of its time for 50 steps.")
         show("15,000 examples", [measure("large", where, 2)])

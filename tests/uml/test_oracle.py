@@ -33,6 +33,7 @@ def test_the_oracle_finds_the_worst_of_all_permutations(values, cut, k, eta):
 @pytest.mark.parametrize("seed", range(12))
 def test_blocks_of_queries_give_the_defined_slacks(seed, monkeypatch):
     monkeypatch.setattr(problem, "_ROWS_PER_BLOCK", 3)
+    monkeypatch.setattr(problem, "_MOST_IN_ONE_BLOCK", 6 if seed < 8 else 7)
     random = np.random.default_rng(seed)
     classes, domains = np.array(sorted(random.integers(0, [2 + seed % 2, 2], (7, 2)).tolist())).T
     points, (k, k_diverse) = random.normal(0, 0.4, (7, 3)), random.integers(1, 5, 2)

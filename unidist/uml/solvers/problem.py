@@ -11,6 +11,7 @@ from unidist.data.table import Floats, Indices
 from unidist.uml.solvers.oracle import Reals, replace_by_coefficients
 
 _ROWS_PER_BLOCK = 256
+_MOST_IN_ONE_BLOCK = 2048  # examples. Symmetry then halves the products.
 
 
 class Violation(NamedTuple):
@@ -32,20 +33,24 @@ class Rankings:
         self._diversity_gain = expit(np.arange(min(k_diverse, len(classes)) + 1) / (k_diverse * eta))
 
     def violation(self, points: Reals, weights: Floats, operand: Reals) -> Violation:
-        """Find the worst rankings among `points`, (n, r), a block of rows at a time, so that nothing is n by n."""
+        """Find the worst rankings among `points`, (n, r), a block of rows at a time, so that memory grows with n."""
         count = len(points)
         lengths = np.einsum("ij,ij->i", points, points)
-        doubled = -2 * points
+        height = count if count <= _MOST_IN_ONE_BLOCK else _ROWS_PER_BLOCK
         sums, degrees, pull = np.zeros((2, 2)), np.zeros(count), np.zeros_like(operand)
-        for first in range(0, count, _ROWS_PER_BLOCK):
-            rows = slice(first, first + _ROWS_PER_BLOCK)
+        for first in range(0, count, height):
+            rows = slice(first, first + height)
             # A query's coefficients sum to zero, so its own length counts neither here nor in its degree.
-            block = doubled[rows] @ points.T
+            block = points[rows] @ points.T
+            block *= -2
             block += lengths
             sums += replace_by_coefficients(block, first, self._spans, self._gain, self._diversity_gain, weights)
             degrees += block.sum(axis=0)
-            pull[rows] -= block @ operand
-            pull -= block.T @ operand[rows]
+            if height == count:
+                pull -= (block + block.T) @ operand
+            else:
+                pull[rows] -= block @ operand
+                pull -= block.T @ operand[rows]
         pull += degrees.astype(operand.dtype)[:, None] * operand
         return Violation(sums[:, 0] / count, sums[:, 1] / count, pull / count)
 
