@@ -48,4 +48,5 @@ $(CREATED): $(ENVIRONMENT)
 
 .venv/.installed: $(CREATED) pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --root-user-action ignore -c constraints.txt -e ".[train,dev]"
+	$(BIN)/python scripts/compile_kernels.py
 	touch $@
