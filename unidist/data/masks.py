@@ -1,8 +1,9 @@
-"""Masks, from COCO's polygons and run lengths. Polygons are drawn by pycocotools, which defines how."""
+"""Masks, from COCO's polygons and run lengths."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from unidist.data.table import Annotations, Floats, Indices
 from unidist.errors import SourceError
 from unidist.storage import Location
 
-_FARTHEST = 3e6  # for a polygon's coordinates as one vector: pycocotools needs memory for each pixel of an edge
+_FARTHEST = 3e6  # for a polygon's coordinates as one vector
 
 
 class RunLengths(msgspec.Struct, gc=False):
@@ -23,6 +24,7 @@ class RunLengths(msgspec.Struct, gc=False):
     counts: str | list[int]
 
 
+_FITS_NO_IMAGE = RunLengths((-1, -1), "")
 Segmentation = list[list[float] | float] | RunLengths
 _decode = msgspec.json.Decoder(Segmentation).decode
 
@@ -96,12 +98,10 @@ def encode_all(
     `sizes` holds the width and height of each mask's image, and `record` names a row of `source` in an error.
     """
     # Detectors write compressed run lengths, which need only their size checked.
-    texts: list[Any] = [
-        mask.counts if type(mask) is RunLengths and type(mask.counts) is str else None for mask in masks
-    ]
-    stated = chain.from_iterable(mask.size if type(mask) is RunLengths else (0, 0) for mask in masks)
-    misfit = (np.fromiter(stated, float, 2 * len(masks)).reshape(-1, 2)[:, ::-1] != sizes).any(axis=1)
-    for row in np.flatnonzero(misfit | np.array([text is None for text in texts], bool)).tolist():
+    ready = [mask if type(mask) is RunLengths and type(mask.counts) is str else _FITS_NO_IMAGE for mask in masks]
+    texts: list[Any] = [mask.counts for mask in ready]
+    stated = np.fromiter(chain.from_iterable(map(attrgetter("size"), ready)), float, 2 * len(masks)).reshape(-1, 2)
+    for row in np.flatnonzero((stated[:, ::-1] != sizes).any(axis=1)).tolist():
         try:
             if (mask := masks[row]) is None:
                 raise ValueError("there is no mask, so masks cannot be scored")
@@ -115,14 +115,7 @@ def encoded(segmentation: bytes | Segmentation, width: int, height: int) -> byte
     """Return one mask as compressed run lengths. A width of 0 is unknown. Raises `ValueError` with the cause."""
     found = _decode(segmentation) if isinstance(segmentation, bytes) else segmentation
     if not isinstance(found, RunLengths):
-        if not width:
-            raise ValueError("a polygon needs the image's size, which is unknown")
-        # Fewer than three points enclose nothing, and pycocotools would take two for a box.
-        polygons = [polygon for polygon in _polygons(found) if len(polygon) >= 6]
-        if not all(math.hypot(*polygon) <= _FARTHEST for polygon in polygons):
-            raise ValueError("a polygon is not finite, or reaches far beyond the image")
-        drawn: Any = coco_mask.frPyObjects(polygons or [[0.0] * 6], height, width)
-        return (drawn[0] if len(drawn) == 1 else coco_mask.merge(drawn))["counts"]
+        return _drawn(_polygons(found), width, height)
     if not 0 < min(found.size) <= found.size[0] * found.size[1] < 2**32:
         raise ValueError(f"no mask can have the size {found.size}")
     if width and found.size != (height, width):
@@ -133,6 +126,21 @@ def encoded(segmentation: bytes | Segmentation, width: int, height: int) -> byte
         raise ValueError("the mask's run lengths do not add up to its size")
     plain: Any = {"size": found.size, "counts": found.counts}
     return coco_mask.frPyObjects(plain, *found.size)["counts"]
+
+
+def _drawn(polygons: list[list[float]], width: int, height: int) -> bytes:
+    from unidist.data.polygons import draw
+
+    if not width:
+        raise ValueError("a polygon needs the image's size, which is unknown")
+    enclosing = [polygon for polygon in polygons if len(polygon) >= 6] or [[0.0] * 6]
+    if not all(math.hypot(*polygon) <= _FARTHEST for polygon in enclosing):
+        raise ValueError("a polygon is not finite, or reaches far beyond the image")
+    parts: Any = [
+        {"size": (height, width), "counts": draw(np.array(polygon, float), width, height).tobytes()}
+        for polygon in enclosing
+    ]
+    return (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"]
 
 
 def bounds(segmentation: bytes) -> tuple[float, ...] | None:
