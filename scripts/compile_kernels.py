@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import unidist
+from unidist.parsing.json_scanner import last_cut
 
 DATASETS, IMAGES = ("first", "second"), range(12)
 
@@ -28,6 +29,7 @@ def write_results(folder: Path) -> Path:
 
 
 if __name__ == "__main__":
+    last_cut(b"{}")  # Only large files get there.
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["UNIDIST_CACHE"] = scratch
         folder = Path(scratch)

@@ -176,20 +176,46 @@ def average_precision(outcomes: Outcomes, positives: int) -> float:
 def resampled_aps(truth: Truth, label: int, image: Indices, outcomes: Outcomes, counts: Indices) -> Floats:
     """Return the AP in each resample, in which image i occurs `counts[i, resample]` times."""
     resamples = counts.shape[1]
-    positives = np.zeros(resamples, np.int64)
+    positives = np.zeros(resamples, np.int32)
     for row in truth.positive_image[truth.first_positive[label] : truth.first_positive[label + 1]]:
-        positives += counts[row]
-    hits = np.zeros(resamples, np.int32)
+        _add_row(positives, counts, row)
+    # Every inner loop runs over the resamples, so that it is vectorised.
+    points = np.count_nonzero(outcomes == HIT)
+    hits, precision = np.zeros((points + 1, resamples), np.int32), np.zeros((points + 1, resamples))
     counted = np.zeros(resamples, np.int32)
-    totals = np.empty((2, resamples, np.count_nonzero(outcomes == HIT)), np.int32)
     point = 0
-    for detection in np.flatnonzero(outcomes != IGNORED):
-        counted += counts[image[detection]]
+    for detection in range(len(outcomes)):
+        if point < points and outcomes[detection] != IGNORED:
+            _add_row(counted, counts, image[detection])
         if outcomes[detection] == HIT:
-            hits += counts[image[detection]]
-            totals[0, :, point], totals[1, :, point] = hits, counted
             point += 1
-    return np.array([interpolated_ap(totals[0, k], totals[1, k], positives[k]) for k in range(resamples)])
+            for k in range(resamples):
+                hits[point, k] = hits[point - 1, k] + counts[image[detection], k]
+                precision[point, k] = hits[point, k] / max(counted[k], 1)
+    for point in range(points, 0, -1):
+        for k in range(resamples):
+            precision[point - 1, k] = max(precision[point - 1, k], precision[point, k])
+    return np.array([_mean_at_recalls(hits[:, k], precision[:, k], positives[k]) for k in range(resamples)])
+
+
+@helper
+def _add_row(totals: Indices, counts: Indices, row: int) -> None:
+    for k in range(len(totals)):
+        totals[k] += counts[row, k]
+
+
+@helper
+def _mean_at_recalls(hits: Indices, interpolated: Floats, positives: int) -> float:
+    if positives == 0:
+        return np.nan
+    total, point = 0.0, len(hits)
+    for recall in _RECALLS[::-1]:
+        needed = int(recall * positives)
+        needed += needed / positives < recall
+        while point > 0 and hits[point - 1] >= needed:
+            point -= 1
+        total += interpolated[point] if point < len(hits) else 0.0
+    return total / len(_RECALLS)
 
 
 @kernel
