@@ -14,7 +14,7 @@ from unidist.data.table import Annotations, Detections, Floats, Indices, count_e
 Features = NDArray[np.float32]
 
 _FOLDS = 5
-_FEATURE_SCALE = 3  # On unit vectors, the usual penalty leaves a classifier too unsure.
+_FEATURE_SCALE, _COMPANY_SCALE = 3, 2  # On unit vectors, the usual penalty leaves a classifier too unsure.
 _MOST_EXAMPLES = 400  # of a label, in one fit; so the cost grows no faster than the boxes
 _FEWEST_EXAMPLES = 3
 _SHARE_THAT_IS_WRONG = 0.03  # expected of any data set
@@ -36,20 +36,32 @@ def held_out_probabilities(features: Features, label: Indices, image: Indices, l
     """
     from sklearn.linear_model import LogisticRegression
 
-    random, features = np.random.default_rng(0), _FEATURE_SCALE * features
+    random = np.random.default_rng(0)
+    features = np.hstack([_FEATURE_SCALE * features, _COMPANY_SCALE * _company(label, image, labels)])
     fold = random.permutation(image.max(initial=0) + 1)[image] % _FOLDS
     logits = np.full((len(label), labels), -np.inf)
     for held_out in range(_FOLDS):
         rows, judged = random.permutation(np.flatnonzero(fold != held_out)), np.flatnonzero(fold == held_out)
-        rows = rows[count_earlier(label[rows, None]) < _MOST_EXAMPLES]
-        is_known = np.bincount(label[rows], minlength=labels) >= _FEWEST_EXAMPLES
-        rows = rows[is_known[label[rows]]]
-        if is_known.sum() > 1 and len(judged):
-            classifier = LogisticRegression(max_iter=300).fit(features[rows], label[rows])
-            logits[np.ix_(judged, classifier.classes_)] = classifier.predict_log_proba(features[judged])
+        examples = np.bincount(label[rows], minlength=labels)
+        (known,) = np.nonzero(examples >= _FEWEST_EXAMPLES)
+        rows = rows[(count_earlier(label[rows, None]) < _MOST_EXAMPLES) & np.isin(label[rows], known)]
+        if len(known) > 1 and len(judged):
+            classifier = LogisticRegression(max_iter=300, tol=1e-3).fit(features[rows], label[rows])
+            commoner = np.maximum(examples[known] / _MOST_EXAMPLES, 1)  # than the classifier has seen them to be
+            logits[np.ix_(judged, known)] = classifier.predict_log_proba(features[judged]) + np.log(commoner)
     (unjudged,) = np.nonzero(np.isinf(logits[np.arange(len(label)), label]))
     logits[unjudged] = np.where(np.arange(labels) == label[unjudged, None], 0, -np.inf)
     return softmax(logits, axis=1)
+
+
+def _company(label: Indices, image: Indices, labels: int) -> Features:
+    """Return (boxes, labels): the other labels in each box's image, as a unit vector. A fork is rare among zebras."""
+    images, image = np.unique(image, return_inverse=True)
+    counts = np.zeros((len(images), labels), np.float32)
+    np.add.at(counts, (image, label), 1)
+    others = counts[image]
+    others[np.arange(len(label)), label] -= 1
+    return np.sqrt(others / np.maximum(others.sum(axis=1, keepdims=True), 1))
 
 
 def chance_of_error(probabilities: Floats, label: Indices) -> Floats:
