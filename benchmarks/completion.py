@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from benchmarks.detectors import UNIDIST, ap50, opened, print_row, train, with_shared_stages
+from benchmarks.detectors import UNIDIST, ap50, opened, train, with_shared_stages
 from benchmarks.families import FAMILIES, write_config
 from benchmarks.timing import measure
 from unidist.completion.box_issues import box_issues
@@ -82,6 +82,11 @@ def unify(config: Path, output: Path) -> Path:
     return output / "label_space.json"
 
 
+def classes_by_label(output: Path) -> dict[str, int]:
+    classes = read_label_space(locate(output) / "label_space.json").classes
+    return {f"{label.dataset}:{label.name}": index for index, each in enumerate(classes) for label in each.members}
+
+
 def position_of(name: str, split: Annotations) -> int:
     return [label.name for label in split.labels].index(name)
 
@@ -100,9 +105,7 @@ def rates(parts: list[Judged], threshold: float = 0) -> str:
 def boxes(data: Path, folder: Path, family: str, seed: str) -> None:
     config, output, hidden = run_with_hidden(data, folder, family, int(seed))
     space = read_label_space(locate(output) / "label_space.json")
-    class_of = {
-        f"{label.dataset}:{label.name}": index for index, each in enumerate(space.classes) for label in each.members
-    }
+    class_of = classes_by_label(output)
     with opened(config, output) as (workspace, settings, checked):
         completion = complete_data(workspace, settings, checked, space, published_model(workspace, checked, space))
     ours: dict[str, list[Judged]] = {name: [] for name in hidden}
@@ -138,7 +141,6 @@ def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
     """The plain trainer is our own loop, with every class judged in every image, and crowds left out."""
     config, output, hidden = run_with_hidden(data, folder, family, int(seed))
     space = read_label_space(locate(output) / "label_space.json")
-    name_of = {f"{label.dataset}:{label.name}": each.name for each in space.classes for label in each.members}
     for kind, flags in (("plain", ()), ("completed", ("--complete",))):
         export, trained = (folder / f"{output.name}-{kind}{ending}" for ending in ("-export", ""))
         if not export.exists():
@@ -155,18 +157,25 @@ def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
         settings = {"datasets": datasets, "label_space": "names.csv", "train": {"model": model}}
         (export / "plain.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         train(export / "plain.yaml", trained)
+        ap = hidden_ap50(data, folder, family, hidden, output, trained)
+        print(f"the {kind} export: AP50 {ap:.3f} on the hidden classes", flush=True)
 
-        with opened(write_config(data, family, folder), folder / family) as (workspace, _, whole):
-            detector, aps = frozen_model(workspace, read_model(locate(trained))), []
-            names = [each.members[0].name for each in detector.space.classes]
-            for dataset, partners in hidden.items():
-                test = whole.splits("test")[dataset]
-                columns = [names.index(name_of[partner]) for partner in partners.values()]
-                found = read_detections(scored_detections(workspace, whole, detector, test, columns))
-                positions = np.array([position_of(name, test) for name in partners], np.int32)
-                classes = score(test, replace(found, label=positions[found.label]))["classes"]
-                aps += [classes[name]["AP50"] for name in partners if classes[name]["boxes"]]
-        print(f"the {kind} export: AP50 {np.mean(aps):.3f} over {len(aps)} hidden classes", flush=True)
+
+def hidden_ap50(data: Path, folder: Path, family: str, hidden: Hidden, output: Path, trained: Path) -> float:
+    """Score a model on each hidden class, in the test images of the data set that hid it."""
+    class_of, aps = classes_by_label(output), []
+    with opened(write_config(data, family, folder), folder / family) as (workspace, _, whole):
+        detector = frozen_model(workspace, read_model(locate(trained)))
+        names = [each.name for each in read_label_space(locate(output) / "label_space.json").classes]
+        columns = [each.name for each in detector.space.classes]
+        for dataset, partners in hidden.items():
+            test = whole.splits("test")[dataset]
+            wanted = [columns.index(names[class_of[partner]]) for partner in partners.values()]
+            found = read_detections(scored_detections(workspace, whole, detector, test, wanted))
+            positions = np.array([position_of(name, test) for name in partners], np.int32)
+            classes = score(test, replace(found, label=positions[found.label]))["classes"]
+            aps += [classes[name]["AP50"] for name in partners if classes[name]["boxes"]]
+    return float(np.mean(aps))
 
 
 def with_changed_labels(checked: CheckedData, seed: int) -> tuple[CheckedData, dict[str, np.ndarray]]:
@@ -230,19 +239,21 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
 
 def tables(data: Path, folder: Path, family: str, seed: str) -> None:
     """Each variant is one training from the pretrained model, on the data with hidden classes."""
-    config, output, _ = run_with_hidden(data, folder, family, int(seed))
+    config, output, hidden = run_with_hidden(data, folder, family, int(seed))
     aware = [f"datasets.{name}.class_aware=true" for name in FAMILIES[family]]
     variants = {
+        "the default": [],
         "loss on unlabelled classes": ["train.ignore_unlabelled=false"],
         "data sets by size": ["train.sampling=size"],
         "data sets evenly": ["train.sampling=even"],
         "evenly, and class-aware": ["train.sampling=even", *aware],
     }
-    print("| variant |", *(f"{name} |" for name in FAMILIES[family]), "mean |")
-    print_row("the default", [ap50(output, name) for name in FAMILIES[family]])
+    print("| variant |", *(f"{name} |" for name in FAMILIES[family]), "mean | hidden classes |")
     for number, (title, overrides) in enumerate(variants.items()):
-        varied = train(config, folder / f"{output.name}-table-{number}", *overrides)
-        print_row(title, [ap50(varied, name) for name in FAMILIES[family]])
+        trained = train(config, folder / f"{output.name}-table-{number}", *overrides) if overrides else output
+        aps = [ap50(trained, name) for name in FAMILIES[family]]
+        figures = (*aps, np.mean(aps), hidden_ap50(data, folder, family, hidden, output, trained))
+        print(f"| {title} |", *(f"{ap:.3f} |" for ap in figures), flush=True)
 
 
 def scale(data: Path, folder: Path, family: str, seed: str) -> None:
@@ -251,7 +262,7 @@ def scale(data: Path, folder: Path, family: str, seed: str) -> None:
     space = read_label_space(locate(output) / "label_space.json")
     with opened(config, output) as (workspace, settings, checked):
         model = published_model(workspace, checked, space)
-        bands = complete_data(workspace, settings, checked, space, model).bands
+        calibration = complete_data(workspace, settings, checked, space, model).calibration
         splits = [
             (split, all_detections(workspace, checked, model, split)) for split in checked.splits("train").values()
         ]
@@ -259,7 +270,7 @@ def scale(data: Path, folder: Path, family: str, seed: str) -> None:
     def work(times: int) -> None:
         for split, found in (repeated(*both, times) for both in splits):
             classes = space.class_ids(split.labels)
-            complete(Targets.of(split, classes), found, bands, space)
+            complete(Targets.of(split, classes), found, calibration.bands(found), space)
             own = found.take(np.flatnonzero(np.isin(found.label, classes)))
             label = np.argmax(own.label[:, None] == classes, axis=1)
             list(box_issues(split, replace(own, label=label, score=own.score * (own.score > 0.9))))

@@ -2,14 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pycocotools.mask import iou
+from scipy.special import expit
 
 from tests.support import coco, read_dataset, write
 from tests.witnesses.planted import plant
 from unidist.completion.box_issues import box_issues
-from unidist.completion.calibration import Band, calibrate, confidence
+from unidist.completion.calibration import Band, Calibration, confidence
 from unidist.completion.overlaps import overlaps
 from unidist.completion.partial import partly_labelled
 from unidist.completion.proposals import complete, without
@@ -106,18 +105,46 @@ def test_overlaps_are_those_of_pycocotools(seed):
     np.testing.assert_allclose(found, np.where(expected >= 0.2, expected, 0))
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 20), st.sampled_from([True] * 5 + [False])), max_size=60), st.floats(0.3, 0.95)
-)
-def test_the_threshold_is_the_lowest_that_keeps_the_precision(outcomes, precision):
-    def keeps(threshold):
-        kept = [is_hit for score, is_hit in outcomes if score >= threshold]
-        return sum(kept) / (len(kept) + 1) >= precision
+def judged_by_a_curve(random, count, shift, centre=0):
+    """Detections that are right with a known chance."""
+    log_odds = random.normal(centre, 2, count)
+    return Judged(expit(log_odds), random.random(count) < expit(1.5 * log_odds + shift), count)
 
-    parts = [Judged(np.array([score], float), np.array([is_hit]), 1) for score, is_hit in outcomes]
-    band = calibrate(parts, precision)
-    assert (band and band.sure) == min((score for score, is_hit in outcomes if is_hit and keeps(score)), default=None)
-    assert band is None or band.doubtful <= band.sure
+
+def candidates_of(scores_by_class):
+    return detections(*((0, class_id, HERE, score) for class_id, scores in scores_by_class.items() for score in scores))
+
+
+@pytest.mark.parametrize("precision", [0.7, 0.85, 0.95])
+def test_sure_candidates_keep_the_precision_in_classes_with_few_validation_boxes(precision):
+    """The candidates have lower scores than the validation sets' detections, so one threshold would not do."""
+    random = np.random.default_rng(0)
+    shifts = random.normal(-1, 0.5, 60)
+    calibration = Calibration.fit(
+        {class_id: [judged_by_a_curve(random, 20, shift, 1)] for class_id, shift in enumerate(shifts)}, precision
+    )
+    new = {class_id: judged_by_a_curve(random, 300, shifts[class_id], -1) for class_id in calibration.shifts}
+    bands = calibration.bands(candidates_of({class_id: part.scores for class_id, part in new.items()}))
+    is_hit = np.concatenate([part.is_hit[part.scores >= bands[class_id].sure] for class_id, part in new.items()])
+    assert len(bands) >= 55
+    chances = expit(1.5 * random.normal(-1, 2, 10_000) - 1)
+    assert is_hit.mean() == pytest.approx(max(precision, chances[chances >= 0.5].mean()), abs=0.03)
+    assert all(band.doubtful < band.sure for band in bands.values())
+
+
+def test_a_class_that_is_hardly_seen_or_mostly_wrong_is_not_calibrated():
+    random = np.random.default_rng(0)
+    judged = {class_id: [judged_by_a_curve(random, 400, shift)] for class_id, shift in enumerate([0, 0, 0, -8])}
+    judged |= {4: [Judged(np.full(2, 0.99), np.ones(2, bool), 2)], 5: [], 6: [Judged(np.ones(0), np.ones(0, bool), 3)]}
+    assert list(Calibration.fit(judged, 0.85).shifts) == [0, 1, 2]
+    assert Calibration.fit({0: judged[4]}, 0.85).shifts == {}
+    assert Calibration.fit({0: [Judged(np.full(4, 0.9), np.ones(4, bool), 4)]}, 0.85).shifts == {}
+
+
+def test_clear_misses_do_not_fill_up_what_the_precision_leaves():
+    judged = Judged(np.repeat([0.9, 0.1], 50), np.repeat([True, False], 50), 50)
+    calibration = Calibration.fit({0: [judged], 1: [judged]}, 0.6)
+    assert calibration.bands(candidates_of({0: judged.scores})) == {0: Band(0.9, 0.9), 1: Band(np.inf, np.inf)}
 
 
 def test_a_detection_is_trusted_by_its_rank_among_the_hits():
@@ -163,6 +190,16 @@ def test_a_wrong_label_is_found_though_its_image_has_it_many_times():
     probabilities = held_out_probabilities(features, given, image, 5)
     assert np.flatnonzero(chance_of_error(probabilities, given) > 0.1).tolist() == list(range(400, 409))
     assert probabilities.argmax(axis=1).tolist() == true.tolist()  # The last has no peers, and is left in peace.
+
+
+def test_boxes_that_look_alike_are_told_apart_by_their_company_and_by_how_common_they_are():
+    image = np.arange(6000) // 6
+    true, alike = (image % 10 == 0).astype(int), np.zeros((6000, 2), np.float32)
+    given = true.copy()
+    given[[0, 7]] = 0, 1
+    errors = chance_of_error(held_out_probabilities(alike, given, image, 2), given)
+    assert sorted(np.argsort(-errors)[:2]) == [0, 7]
+    assert held_out_probabilities(alike, true, np.arange(6000), 2).mean(axis=0) == pytest.approx([0.9, 0.1], abs=0.01)
 
 
 @pytest.mark.parametrize(("upper_part", "notes"), [("h", 1), ("f", 0)])

@@ -1,15 +1,21 @@
 """What a detection's score is worth, measured on validation sets that label its class."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit
 
-from unidist.data.table import Floats, Indices
+from unidist.data.table import Detections, Floats
 from unidist.scoring.thresholds import Judged
 
-_DOUBTFUL_PRECISION = 0.5
-_FEWEST_HITS = 5
+_DOUBTFUL_CHANCE, _EVEN_CHANCE = 0.2, 0.5
+_DETECTIONS_FOR_A_BOX = 3  # The fit takes only the best ones, so that hopeless ones do not bend the curve.
+_SPREAD_OF_SLOPES, _SPREAD_OF_SHIFTS = 10, 0.5  # of the priors
+_FEWEST_HITS = 3
+_FEWEST_HITS_TO_RANK_AMONG = 5
 _FAINTEST_HITS = 0.1  # as a share of all
 
 
@@ -20,18 +26,64 @@ class Band(NamedTuple):
     sure: float
 
 
-def calibrate(parts: Sequence[Judged], precision: float) -> Band | None:
-    """Return the lowest scores that keep a precision, or None if no score does.
+@dataclass(frozen=True)
+class Calibration:
+    """Platt scaling, with one slope for all classes and a shift for each.
 
-    One more miss is counted than was seen, so that a few lucky hits prove nothing.
+    Most classes have a few dozen validation boxes at best. Their shifts then stay near the common one.
     """
-    if not any(part.is_hit.any() for part in parts):
-        return None
-    levels, level = np.unique(np.concatenate([part.scores for part in parts]), return_inverse=True)
-    hits = np.bincount(level, np.concatenate([part.is_hit for part in parts]))
-    reached = _from_the_top(hits) / (_from_the_top(np.bincount(level)) + 1)
-    sure, doubtful = (levels[(reached >= wanted) & (hits > 0)] for wanted in (precision, _DOUBTFUL_PRECISION))
-    return Band(min([sure[0], *doubtful[:1]]), sure[0]) if len(sure) else None
+
+    precision: float
+    slope: float
+    shifts: dict[int, float]  # of the classes that reach the precision
+
+    @classmethod
+    def fit(cls, judged: Mapping[int, Sequence[Judged]], precision: float) -> Self:
+        from sklearn.linear_model import LogisticRegression
+
+        leading = {class_id: _leading(parts) for class_id, parts in judged.items() if parts}
+        known = [class_id for class_id, part in leading.items() if part.is_hit.sum() >= _FEWEST_HITS]
+        if not known:
+            return cls(precision, 0, {})
+        parts = [*leading.values()]
+        # One more miss is counted than was seen, so that a few lucky hits prove nothing.
+        parts.append(Judged(_joined(parts).scores.min(keepdims=True), np.array([False]), 0))
+        of_class = sparse.block_diag([sparse.coo_array(np.ones((len(part.scores), 1))) for part in parts])
+        scores, is_hit, _ = _joined(parts)
+        features = sparse.hstack([_SPREAD_OF_SLOPES * _log_odds(scores)[:, None], _SPREAD_OF_SHIFTS * of_class])
+        model = LogisticRegression(solver="newton-cholesky").fit(features, is_hit)
+        slope = _SPREAD_OF_SLOPES * model.coef_[0, 0]
+        shifts = dict(zip(leading, model.intercept_ + _SPREAD_OF_SHIFTS * model.coef_[0, 1:-1], strict=True))
+        at_best = {class_id: slope * _log_odds(leading[class_id].scores)[0] + shifts[class_id] for class_id in known}
+        reached = [class_id for class_id in known if expit(at_best[class_id]) >= precision]
+        return cls(precision, slope, {class_id: shifts[class_id] for class_id in reached})
+
+    def bands(self, candidates: Detections) -> dict[int, Band]:
+        """Return each class's band. Its sure candidates are as many as can be expected to keep the precision."""
+        bands = {}
+        for class_id, shift in self.shifts.items():
+            of_class = candidates.score[candidates.label == class_id]
+            scores, counts = map(np.flip, np.unique(of_class, return_counts=True))
+            chances = expit(self.slope * _log_odds(scores) + shift)
+            keeps = np.cumsum(counts * chances) >= self.precision * np.cumsum(counts)
+            sure = scores[keeps & (chances >= min(_EVEN_CHANCE, self.precision))].min(initial=np.inf)
+            bands[class_id] = Band(scores[chances >= _DOUBTFUL_CHANCE].min(initial=sure), sure)
+        return bands
+
+
+def _joined(parts: Sequence[Judged]) -> Judged:
+    scores, is_hit, positives = zip(*parts, strict=True)
+    return Judged(np.concatenate(scores), np.concatenate(is_hit), sum(positives))
+
+
+def _leading(parts: Sequence[Judged]) -> Judged:
+    scores, is_hit, positives = _joined(parts)
+    best = np.argsort(-scores, kind="stable")[: _DETECTIONS_FOR_A_BOX * (positives + 1)]
+    return Judged(scores[best], is_hit[best], positives)
+
+
+def _log_odds(scores: Floats) -> Floats:
+    return logit(np.clip(scores, 1e-6, 1 - 1e-6, dtype=float))
 
 
 def confidence(judged: Judged, scores: Floats) -> Floats:
@@ -40,13 +92,12 @@ def confidence(judged: Judged, scores: Floats) -> Floats:
     It grows with their rank among the detector's hits, up to the precision of the better half of those. It is 0 among
     the faintest hits, and at scores at which the detector is wrong more often than right.
     """
-    of_hits, band = np.sort(judged.scores[judged.is_hit]), calibrate([judged], _DOUBTFUL_PRECISION)
-    if len(of_hits) < _FEWEST_HITS or band is None:
+    of_hits = np.sort(judged.scores[judged.is_hit])
+    if len(of_hits) < _FEWEST_HITS_TO_RANK_AMONG:
         return np.zeros(len(scores))
+    hits = len(of_hits) - np.searchsorted(of_hits, of_hits)
+    detections = len(judged.scores) - np.searchsorted(np.sort(judged.scores), of_hits)
+    mostly_right_from = of_hits[hits > _EVEN_CHANCE * detections].min(initial=np.inf)
     rank = np.searchsorted(of_hits, scores, side="right") / len(of_hits)
-    is_trusted = (rank > _FAINTEST_HITS) & (scores >= band.sure)
+    is_trusted = (rank > _FAINTEST_HITS) & (scores >= mostly_right_from)
     return is_trusted * rank**2 * judged.is_hit[judged.scores >= np.median(of_hits)].mean()
-
-
-def _from_the_top(counts: Floats | Indices) -> Floats:
-    return np.cumsum(counts[::-1])[::-1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unidist.completion.calibration import Band, calibrate
+from unidist.completion.calibration import Calibration
 from unidist.completion.decisions import Decided
 from unidist.completion.partial import partly_labelled
 from unidist.completion.proposals import complete, open_classes, without
@@ -38,8 +38,8 @@ BySplit = dict[tuple[str, str], Decided]  # by data set and split
 class Completion:
     targets: dict[str, Targets]  # each data set's training split
     space: LabelSpace
-    bands: dict[int, Band]  # of the classes that could be calibrated
-    uncalibrated: list[str]  # the other classes that some data set lacks
+    calibration: Calibration
+    uncalibrated: list[str]  # of the classes that some data set lacks
     notes: list[str]  # whole sentences
 
     def suggestions(self) -> Iterator[Suggestion]:
@@ -83,26 +83,26 @@ def complete_data(
     }
     drawn = {name: of_split.targets() for name, of_split in decided.items()}
     partial = find_partial_labels(workspace, config, data, model)
-    judged = _judged_on_val(workspace, data, space, model, partial)
+    calibration = Calibration.fit(_judged_on_val(workspace, data, space, model, partial), config.complete.precision)
     wanted = sorted({class_id for targets in drawn.values() for class_id in open_classes(targets, space)})
-    bands = {class_id: band for class_id in wanted if (band := calibrate(judged[class_id], config.complete.precision))}
 
     class_of_row = np.full(len(model.space.classes), -1)
     class_of_row[model.space.class_ids(data.labels)] = space.class_ids(data.labels)
     completed = dict(drawn)
     for name, targets in drawn.items():
-        if bands.keys() & open_classes(targets, space):
+        if calibration.shifts.keys() & open_classes(targets, space):
             found = renumbered(all_detections(workspace, data, model, decided[name].split), "label", class_of_row)
+            bands = calibration.bands(found.take(np.flatnonzero(~targets.judges(found.image, found.label))))
             completed[name] = complete(targets, without(found, decided[name].rejected()), bands, space)
 
-    uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in bands]
+    uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in calibration.shifts]
     notes = list(partial.values())
     if uncalibrated:
         notes.append(
             f"No boxes are proposed for {len(uncalibrated)} of {len(wanted)} classes, which have too few validation "
             f"boxes, or do not reach a precision of {config.complete.precision:g} on them: {some(uncalibrated, 10)}."
         )
-    return Completion(completed, space, bands, uncalibrated, notes)
+    return Completion(completed, space, calibration, uncalibrated, notes)
 
 
 def find_partial_labels(
