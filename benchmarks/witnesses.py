@@ -1,6 +1,6 @@
 """How right `unidist unify` is with nothing trained, on real families of data sets and on variations of them:
 
-python -m benchmarks.witnesses DATA FOLDER [command] [witnesses] [variations] [fit]
+python -m benchmarks.witnesses DATA FOLDER [command] [witnesses] [variations] [metric] [fit]
 python -m benchmarks.witnesses DATA FOLDER detector    # after `benchmarks.detectors DATA FOLDER run` on some families
 
 DATA holds the families, each with its answers.json. FOLDER keeps their embeddings. `fit` prints the weights that
@@ -14,13 +14,17 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from scipy.linalg import sqrtm
 from scipy.optimize import minimize
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
+from sklearn.preprocessing import normalize
 
 from benchmarks.families import FAMILIES, VARIATIONS, Family, coarser_classes, load_family, varied, write_config
 from benchmarks.timing import measure
@@ -37,17 +41,23 @@ from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.labelspace.witnesses.appearance import Appearance
 from unidist.labelspace.witnesses.breadth import BreadthTest
 from unidist.labelspace.witnesses.hearing import cost_by_votes, seat_jury
-from unidist.labelspace.witnesses.jury import Jury
+from unidist.labelspace.witnesses.jury import CLEAR, Jury
 from unidist.labelspace.witnesses.looks import look_features, sure_looks
 from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, meaningful, name_feature
 from unidist.models.embedders import SentenceEmbedder
 from unidist.parsing.csv_files import read_csv
 from unidist.storage import locate
+from unidist.uml.examples.preparation import Preparation
+from unidist.uml.examples.table import Examples
+from unidist.uml.sweep.methods import Trial, fit_in_stages
+from unidist.uml.sweep.selection import towards_identity
 
 CONFIG = UnifyConfig()
 REPORTED_SEEDS = range(20)
 FITTED_SEEDS = range(100, 140)
 MORE_PARENTS_SEEDS = range(140, 400)
+METRIC_SEEDS = range(6)
+METRICS = {"LDA": Trial("LDA", {"shrinkage": 0.5}), "UML": Trial("UML", {"trace": 100, "ratio": 0.3, "eta": 0.3})}
 HEADER = "true pairs | wrong pairs | of those, not in review.csv | true parents | wrong parents | rows to review"
 
 
@@ -175,6 +185,39 @@ def variations(data: Path, folder: Path) -> None:
             print(f"| {name} | {title} | {row(both)} |", *(f"{of['found']}, {of['wrong']} |" for of in others))
 
 
+def metric(data: Path, folder: Path) -> None:
+    """Hear the witnesses again, with the crops under a metric that was fitted on the sure merges."""
+    print(f"| family | metric | {HEADER} |")
+    for name in FAMILIES:
+        family = load_family(data, name, folder)
+        cases = [varied(family, variation, seed) for variation in VARIATIONS for seed in METRIC_SEEDS]
+        for title, trial in {"none": None, **METRICS}.items():
+            mapped = [under_metric(case, trial) if trial else case for case in cases]
+            counts = sum((judge(case, *decide(case, whole_jury(case))) for case in mapped), Counter())
+            print(f"| {name} | {title} | {row(counts)} |", flush=True)
+
+
+def under_metric(case: Family, trial: Trial) -> Family:
+    """Fit as a sweep does, with half of the Euclidean metric mixed in. The mean stays, since cosines depend on it."""
+    crops, is_sure = case.crops, whole_jury(case).votes >= CLEAR
+    classes = connected_components(is_sure)[1][crops.label]
+    rows = np.flatnonzero(is_sure.any(axis=1)[crops.label])
+    if len(set(classes[rows])) < 2:
+        return case
+    domains = np.array([label.dataset for label in case.labels])[crops.label]
+    examples = Examples(crops.vector, classes.astype(str), domains, domains).take(rows)
+    preparation = Preparation.fit(examples.features, "none", 100)
+    train = preparation.applied(examples)
+    *_, fitted = fit_in_stages(trial, train)
+    if fitted.collapsed:
+        return case
+    axes = normalize(preparation.axes)
+    stretch = sqrtm((factor := towards_identity(fitted.factor, train, 0.5)).T @ factor)
+    # Directions that the sure merges do not span keep the Euclidean metric's share.
+    whole = axes.T @ stretch @ axes + 0.5**0.5 * (np.eye(axes.shape[1]) - axes.T @ axes)
+    return replace(case, crops=replace(crops, vector=normalize(crops.vector @ whole)))
+
+
 def fit(data: Path, folder: Path) -> None:
     family = load_family(data, "everyday", folder)
     cases = [varied(family, variation, seed) for variation in VARIATIONS for seed in FITTED_SEEDS]
@@ -220,7 +263,7 @@ def logistic(examples: Sequence[tuple[np.ndarray, bool]]) -> list[float]:
     return minimize(loss, np.zeros(features.shape[1]), jac=True).x.round(1).tolist()
 
 
-PARTS = {part.__name__: part for part in (command, witnesses, variations, fit)}
+PARTS = {part.__name__: part for part in (command, witnesses, variations, metric, fit)}
 
 if __name__ == "__main__":
     log.disabled = True
