@@ -1,18 +1,20 @@
 """Images a second, against detectron2's own loader and `SimpleTrainer` on the same model and data:
 
-python -m benchmarks.throughput FOLDER [s3://bucket/prefix]
+python -m benchmarks.throughput FOLDER [s3://bucket/prefix] [--device cuda] [--precision bfloat16]
 
-Each process has one core. The images have COCO's usual sizes. With a prefix, ours also reads them from there.
+On CPUs, each process has one core and the `small` model. A GPU has the `full` one, and detectron2 eight loader
+processes. Weights are random. The images have COCO's usual sizes. With a prefix, ours also reads them from there.
 The two loops take turns, step by step: on a shared machine, the speed drifts by more than they differ.
 """
 
+import argparse
 import json
 import os
-import sys
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -38,8 +40,16 @@ from unidist.training.settings import TrainConfig
 from unidist.training.state import State
 
 SIZES, SHARES = [(640, 480), (640, 427), (480, 640), (427, 640), (612, 612)], [0.4, 0.3, 0.12, 0.13, 0.05]
-IMAGES, WARM_UP_STEPS, TIMED_IMAGES = 400, 2, 80
-CASES = ((1, 8), (2, 8), (2, 4))  # processes, and images in a step
+IMAGES = 400
+
+
+class Case(NamedTuple):
+    device: str
+    precision: str
+    processes: int
+    batch: int
+    warm_up_steps: int = 2
+    timed_images: int = 80
 
 
 def write_data(folder: Path) -> None:
@@ -58,11 +68,13 @@ def write_data(folder: Path) -> None:
     (folder / "boxes.json").write_text(json.dumps({"images": images, "categories": categories, "annotations": boxes}))
 
 
-def make_job(folder: str, batch: int, output: str) -> TrainingJob:
-    """The `small` model, with the paper's optimiser, sizes and micro-batch."""
-    steps = WARM_UP_STEPS + TIMED_IMAGES // batch
-    settings = TrainConfig(preset="small", schedule="2x", steps=steps, batch=batch, micro_batch=2, learning_rate=1e-4)
-    recipe = replace(settings.recipe(images=IMAGES), sizes=6)
+def make_job(folder: str, case: Case, output: str) -> TrainingJob:
+    """With the paper's optimiser, sizes and frozen norms."""
+    preset, micro_batch = ("small", 2) if case.device == "cpu" else ("full", case.batch)
+    steps = case.warm_up_steps + case.timed_images // case.batch
+    settings = TrainConfig(preset=preset, schedule="2x", steps=steps, batch=case.batch, micro_batch=micro_batch)
+    recipe = settings.recipe(images=IMAGES)
+    recipe = replace(recipe, sizes=6, weights="random", learning_rate=1e-4, precision=case.precision)
     config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
     (dataset,), _ = read_datasets({"set": config}, ReadOptions())
     training_set = TrainingSet.of(Targets.of(dataset.splits["train"], range(len(THINGS))), class_aware=False)
@@ -74,7 +86,8 @@ class ForDetectron2(torch.nn.Module):
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__()
-        self.model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=True)
+        self.model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=False)
+        self.precision = getattr(torch, job.recipe.precision)
         self.rules = job.sets[0].rules(job.classes, job.recipe)
 
     def forward(self, records: list[dict]) -> dict:
@@ -82,11 +95,13 @@ class ForDetectron2(torch.nn.Module):
             Example(record["image"], record["instances"].gt_boxes.tensor, record["instances"].gt_classes, self.rules)
             for record in records
         ]
-        return dict(zip(LOSSES, self.model(examples)[0] / len(records), strict=True))
+        device = next(self.parameters()).device.type
+        with torch.autocast(device, self.precision, enabled=self.precision != torch.float32):
+            return dict(zip(LOSSES, self.model(examples)[0] / len(records), strict=True))
 
 
-def peer(job: TrainingJob, folder: str) -> SimpleTrainer:
-    """Build detectron2's trainer, without loader processes: on these few cores, they would only add work."""
+def peer(job: TrainingJob, folder: str, device: str) -> SimpleTrainer:
+    """Build detectron2's trainer. On a few CPUs, loader processes would only add work."""
     side = job.recipe.architecture.image_size
     config = get_cfg()
     config.SOLVER.BASE_LR = job.recipe.learning_rate
@@ -95,60 +110,78 @@ def peer(job: TrainingJob, folder: str) -> SimpleTrainer:
     augmentations = [transforms.ResizeShortestEdge(sizes, side * 5 // 3, "choice"), transforms.RandomFlip()]
     mapper = DatasetMapper(is_train=True, augmentations=augmentations, image_format="RGB")
     records = load_coco_json(f"{folder}/boxes.json", folder)
-    loader = build_detection_train_loader(records, mapper=mapper, total_batch_size=job.recipe.batch, num_workers=0)
-    model = ForDetectron2(job)
+    loader = build_detection_train_loader(
+        records, mapper=mapper, total_batch_size=job.recipe.batch, num_workers=0 if device == "cpu" else 8
+    )
+    model = ForDetectron2(job).to(device)
     network = create_ddp_model(model, device_ids=None, broadcast_buffers=False)
     return SimpleTrainer(network, loader, build_optimizer(config, model))
 
 
-def work(rank: int, folder: str, source: str, processes: int, batch: int, scratch: str) -> None:
-    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
+def work(rank: int, folder: str, source: str, case: Case, scratch: str) -> None:
     os.environ["UNIDIST_CACHE"] = scratch
-    torch.set_num_threads(1)
-    if processes > 1:
-        distributed.init_process_group("gloo", f"file://{scratch}/meeting", rank=rank, world_size=processes)
-    job = make_job(source, batch, scratch)
-    trainer = peer(job, folder)
+    if case.device == "cpu":
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
+        torch.set_num_threads(1)
+    if case.processes > 1:
+        distributed.init_process_group("gloo", f"file://{scratch}/meeting", rank=rank, world_size=case.processes)
+    job = make_job(source, case, scratch)
+    trainer = peer(job, folder, case.device)
     marks = []  # when each of the two ended its turn
     update = State.update
 
+    def mark():
+        torch.get_device_module(case.device).synchronize()
+        marks.append(time.perf_counter())
+
     def update_and_take_turns(*arguments):
         result = update(*arguments)
-        marks.append(time.perf_counter())
+        mark()
         with EventStorage():
             trainer.run_step()
-        if processes > 1:
+        if case.processes > 1:
             distributed.barrier()
-        marks.append(time.perf_counter())
+        mark()
         return result
 
-    examples = ExampleLoader(job.sets, job.classes, job.recipe, job.loading)  # made here, to read its waits
+    examples = ExampleLoader(
+        job.sets, job.classes, job.recipe, job.loading, case.device
+    )  # made here, to read its waits
     with (
         mock.patch.object(State, "update", update_and_take_turns),
         mock.patch("unidist.training.loop.ExampleLoader", return_value=examples),
     ):
-        train(job, "cpu", lambda *_: None)
-    ours, theirs = np.diff(marks[2 * WARM_UP_STEPS - 1 :]).reshape(-1, 2).sum(axis=0)
+        train(job, case.device, lambda *_: None)
+    ours, theirs = np.diff(marks[2 * case.warm_up_steps - 1 :]).reshape(-1, 2).sum(axis=0)
     if rank == 0:
         print(
-            f"{processes} x {batch // processes} images from {source}: ours {TIMED_IMAGES / ours:.2f}/s, waiting "
-            f"{examples.seconds_waited / ours:.1%}; detectron2 {TIMED_IMAGES / theirs:.2f}/s; "
-            f"ratio {theirs / ours:.2f}",
+            f"{case.processes} x {case.batch // case.processes} images from {source}, in {case.precision}: "
+            f"ours {case.timed_images / ours:.2f}/s, waiting {examples.seconds_waited / ours:.1%}; "
+            f"detectron2 {case.timed_images / theirs:.2f}/s; ratio {theirs / ours:.2f}",
             flush=True,
         )
 
 
-def compare(folder: str, prefix: str | None = None) -> None:
+def compare(folder: str, prefix: str | None, device: str, precision: str) -> None:
     write_data(Path(folder))
-    cases = [(folder, *case) for case in CASES]
+    if device == "cpu":
+        cases = [Case(device, precision, *shape) for shape in ((1, 8), (2, 4), (2, 8))]
+    else:
+        cases = [Case(device, precision, 1, 16, warm_up_steps=20, timed_images=960)]
+    sources = [(folder, case) for case in cases]
     if prefix:
         for name in locate(folder).files():
             (locate(prefix) / name).write(Path(folder, name).read_bytes())
-        cases.append((prefix, *CASES[1]))
-    for source, processes, batch in cases:
+        sources.append((prefix, cases[-1]))
+    for source, case in sources:
         with tempfile.TemporaryDirectory() as scratch:
-            multiprocessing.spawn(work, (folder, source, processes, batch, scratch), processes)
+            multiprocessing.spawn(work, (folder, source, case, scratch), case.processes)
 
 
 if __name__ == "__main__":
-    compare(*sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder")
+    parser.add_argument("prefix", nargs="?")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="float32")
+    compare(**vars(parser.parse_args()))
