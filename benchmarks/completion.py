@@ -207,7 +207,7 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
     methods = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
     space = read_label_space(locate(unify(write_config(data, family, folder), folder / family)))
     print(
-        "| seed | changed | the audit | with the right label suggested |",
+        "| seed | changed | the audit | with the right label suggested | its wrong-label rows alone |",
         *(f"cleanlab's {method} |" for method in methods),
     )
     with opened(write_config(data, family, folder), folder / family) as (workspace, settings, whole):
@@ -215,11 +215,15 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
         for seed in seeds:
             checked, changed = with_changed_labels(whole, int(seed))
             true_names = dict(names_by_place(whole, changed))
-            top = audit_data(workspace, settings, checked, space, None).issues[: len(true_names)]
-            found = [
-                (true_names.get((f"{row.dataset} {row.split}", row.image, *row.xywh)), row.suggested) for row in top
+            issues = audit_data(workspace, settings, checked, space, None).issues
+            true = [true_names.get((f"{row.dataset} {row.split}", row.image, *row.xywh)) for row in issues]
+            top = list(zip(true, issues, strict=True))[: len(true_names)]
+            of_labels = [name for name, row in zip(true, issues, strict=True) if row.kind == "wrong-label"]
+            shares = [
+                sum(name is not None for name, _ in top),
+                sum(name == row.suggested for name, row in top),
+                sum(name is not None for name in of_labels[: len(true_names)]),
             ]
-            shares = [sum(true is not None for true, _ in found), sum(true == suggested for true, suggested in found)]
             judged = [
                 each
                 for dataset in checked.datasets

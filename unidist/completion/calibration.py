@@ -13,7 +13,7 @@ from unidist.scoring.thresholds import Judged
 
 _DOUBTFUL_CHANCE, _EVEN_CHANCE = 0.2, 0.5
 _DETECTIONS_FOR_A_BOX = 3  # The fit takes only the best ones, so that hopeless ones do not bend the curve.
-_SPREAD_OF_SLOPES, _SPREAD_OF_SHIFTS = 10, 0.5  # of the priors
+_SPREAD_OF_SLOPES, _SPREAD_OF_SHIFTS = 10, 0.7  # of the priors
 _FEWEST_HITS = 3
 _FEWEST_HITS_TO_RANK_AMONG = 5
 _FAINTEST_HITS = 0.1  # as a share of all
