@@ -24,7 +24,8 @@ from benchmarks.detectors import UNIDIST, ap50, opened, train, with_shared_stage
 from benchmarks.families import FAMILIES, write_config
 from benchmarks.timing import measure
 from unidist.completion.box_issues import box_issues
-from unidist.completion.proposals import complete
+from unidist.completion.calibration import Calibration
+from unidist.completion.proposals import candidates, complete
 from unidist.completion.wrong_labels import held_out_probabilities
 from unidist.console import log
 from unidist.data.table import Annotations, Detections
@@ -274,9 +275,12 @@ def scale(data: Path, folder: Path, family: str, seed: str) -> None:
     def work(times: int) -> None:
         for split, found in (repeated(*both, times) for both in splits):
             classes = space.class_ids(split.labels)
-            complete(Targets.of(split, classes), found, calibration.bands(found), space)
+            targets = Targets.of(split, classes)
+            complete(targets, found, calibration.bands(candidates(targets, found, space)), space)
             own = found.take(np.flatnonzero(np.isin(found.label, classes)))
             label = np.argmax(own.label[:, None] == classes, axis=1)
+            judged = judge(split, replace(own, label=label))
+            Calibration.fit({position: [part] for position, part in enumerate(judged)}, calibration.precision)
             list(box_issues(split, replace(own, label=label, score=own.score * (own.score > 0.9))))
             held_out_probabilities(planted_features(split), split.boxes.label, split.boxes.image, len(classes))
 

@@ -11,9 +11,9 @@ from unidist.completion.box_issues import box_issues
 from unidist.completion.calibration import Band, Calibration, confidence
 from unidist.completion.overlaps import overlaps
 from unidist.completion.partial import partly_labelled
-from unidist.completion.proposals import complete, without
+from unidist.completion.proposals import candidates, complete, without
 from unidist.completion.styles import PARTS, WHOLE, style_notes
-from unidist.completion.wrong_labels import chance_of_error, held_out_probabilities
+from unidist.completion.wrong_labels import chance_of_error, held_out_probabilities, wrong_labels
 from unidist.data.table import Detections
 from unidist.data.targets import Targets
 from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes
@@ -141,6 +141,26 @@ def test_a_class_that_is_hardly_seen_or_mostly_wrong_is_not_calibrated():
     assert Calibration.fit({0: [Judged(np.full(4, 0.9), np.ones(4, bool), 4)]}, 0.85).shifts == {}
 
 
+def test_a_class_whose_own_detections_contradict_the_shared_curve_is_not_calibrated():
+    random = np.random.default_rng(0)
+    judged = {class_id: [judged_by_a_curve(random, 200, 0)] for class_id in range(10)}
+    judged[10] = [Judged(np.linspace(0.999, 0.95, 30), np.arange(30) % 3 == 2, 10)]
+    assert list(Calibration.fit(judged, 0.85).shifts) == list(range(10))
+
+
+def test_a_curve_that_falls_by_chance_makes_no_faint_detection_sure():
+    judged = Judged(np.linspace(0.99, 0.6, 200), ~np.isin(np.arange(200), [3, 20, 40, 60]), 200)
+    assert Calibration.fit({0: [judged]}, 0.85).bands(candidates_of({0: [0.9, 0.0001]})) == {0: Band(0.9, 0.9)}
+
+
+def test_detections_that_can_become_no_box_are_no_candidates(tmp_path):
+    targets = Targets.of(split_of(tmp_path, ["animal", "car"], [(1, 1, HERE), (1, 2, THERE)]), [ANIMAL, CAR])
+    free = (60, 0, 9, 9)
+    found = detections(*((0, class_id, box, 1) for class_id in (CAR, CAT, BUS) for box in (HERE, THERE, free)))
+    kept = candidates(targets, found, SPACE)
+    assert list(zip(kept.label, map(tuple, kept.xywh), strict=True)) == [(CAT, HERE), (BUS, free)]
+
+
 def test_clear_misses_do_not_fill_up_what_the_precision_leaves():
     judged = Judged(np.repeat([0.9, 0.1], 50), np.repeat([True, False], 50), 50)
     calibration = Calibration.fit({0: [judged], 1: [judged]}, 0.6)
@@ -190,6 +210,13 @@ def test_a_wrong_label_is_found_though_its_image_has_it_many_times():
     probabilities = held_out_probabilities(features, given, image, 5)
     assert np.flatnonzero(chance_of_error(probabilities, given) > 0.1).tolist() == list(range(400, 409))
     assert probabilities.argmax(axis=1).tolist() == true.tolist()  # The last has no peers, and is left in peace.
+
+
+def test_a_label_that_is_mixed_up_with_its_look_alike_is_listed_among_many_labels(tmp_path):
+    split = split_of(tmp_path, [f"kind {number}" for number in range(80)], [(1, 1, HERE), (1, 1, THERE)])
+    probabilities = np.zeros((2, 80))
+    probabilities[:, :2] = [[0.1, 0.9], [0.6, 0.4]]
+    assert [(row.suggested, row.xywh) for row in wrong_labels(split, np.arange(2), probabilities)] == [("kind 1", HERE)]
 
 
 def test_boxes_that_look_alike_are_told_apart_by_their_company_and_by_how_common_they_are():

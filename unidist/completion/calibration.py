@@ -1,12 +1,12 @@
 """What a detection's score is worth, measured on validation sets that label its class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import bdtr, expit, logit
 
 from unidist.data.table import Detections, Floats
 from unidist.scoring.thresholds import Judged
@@ -15,6 +15,7 @@ _DOUBTFUL_CHANCE, _EVEN_CHANCE = 0.2, 0.5
 _DETECTIONS_FOR_A_BOX = 3  # The fit takes only the best ones, so that hopeless ones do not bend the curve.
 _SPREAD_OF_SLOPES, _SPREAD_OF_SHIFTS = 10, 0.7  # of the priors
 _FEWEST_HITS = 3
+_TOLERATED_SHARE, _SIGNIFICANCE = 0.9, 0.05  # of the precision, when a class is held to its own detections
 _FEWEST_HITS_TO_RANK_AMONG = 5
 _FAINTEST_HITS = 0.1  # as a share of all
 
@@ -36,6 +37,7 @@ class Calibration:
     precision: float
     slope: float
     shifts: dict[int, float]  # of the classes that reach the precision
+    faintest_hit: float = 0  # Below this score, the curve is not believed.
 
     @classmethod
     def fit(cls, judged: Mapping[int, Sequence[Judged]], precision: float) -> Self:
@@ -54,21 +56,25 @@ class Calibration:
         model = LogisticRegression(solver="newton-cholesky").fit(features, is_hit)
         slope = _SPREAD_OF_SLOPES * model.coef_[0, 0]
         shifts = dict(zip(leading, model.intercept_ + _SPREAD_OF_SHIFTS * model.coef_[0, 1:-1], strict=True))
-        at_best = {class_id: slope * _log_odds(leading[class_id].scores)[0] + shifts[class_id] for class_id in known}
-        reached = [class_id for class_id in known if expit(at_best[class_id]) >= precision]
-        return cls(precision, slope, {class_id: shifts[class_id] for class_id in reached})
+        curves = cls(precision, slope, shifts, scores[is_hit].min())
+        reached = [class_id for class_id in known if curves._holds_for(class_id, leading[class_id])]
+        return replace(curves, shifts={class_id: shifts[class_id] for class_id in reached})
 
     def bands(self, candidates: Detections) -> dict[int, Band]:
         """Return each class's band. Its sure candidates are as many as can be expected to keep the precision."""
-        bands = {}
-        for class_id, shift in self.shifts.items():
-            of_class = candidates.score[candidates.label == class_id]
-            scores, counts = map(np.flip, np.unique(of_class, return_counts=True))
-            chances = expit(self.slope * _log_odds(scores) + shift)
-            keeps = np.cumsum(counts * chances) >= self.precision * np.cumsum(counts)
-            sure = scores[keeps & (chances >= min(_EVEN_CHANCE, self.precision))].min(initial=np.inf)
-            bands[class_id] = Band(scores[chances >= _DOUBTFUL_CHANCE].min(initial=sure), sure)
-        return bands
+        return {each: self._band(each, candidates.score[candidates.label == each]) for each in self.shifts}
+
+    def _band(self, class_id: int, scores: Floats) -> Band:
+        scores, counts = map(np.flip, np.unique(scores[scores >= self.faintest_hit], return_counts=True))
+        chances = expit(self.slope * _log_odds(scores) + self.shifts[class_id])
+        keeps = np.cumsum(counts * chances) >= self.precision * np.cumsum(counts)
+        sure = scores[keeps & (chances >= min(_EVEN_CHANCE, self.precision))].min(initial=np.inf)
+        return Band(scores[chances >= _DOUBTFUL_CHANCE].min(initial=sure), sure)
+
+    def _holds_for(self, class_id: int, own: Judged) -> bool:
+        """Tell whether some of a class's own detections are sure, and those not clearly worse than the curve says."""
+        is_hit = own.is_hit[own.scores >= self._band(class_id, own.scores).sure]
+        return is_hit.any() and bdtr(is_hit.sum(), len(is_hit), _TOLERATED_SHARE * self.precision) >= _SIGNIFICANCE
 
 
 def _joined(parts: Sequence[Judged]) -> Judged:

@@ -7,7 +7,7 @@ from unidist.parsing.settings import LocationSetting, Settings
 
 class CompleteConfig(Settings):
     precision: float = Field(default=0.85, gt=0, lt=1)
-    """The share of a class's proposed boxes that should be right, as measured on the validation sets that label it."""
+    """The share of a class's proposed boxes that should be right, as estimated on the validation sets."""
     retrain: bool = False
     """After the unified model, `run` trains as many steps again on the completed data."""
     decisions: LocationSetting | None = None

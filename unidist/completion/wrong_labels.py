@@ -18,6 +18,7 @@ _FEATURE_SCALE, _COMPANY_SCALE = 3, 2  # On unit vectors, the usual penalty leav
 _MOST_EXAMPLES = 400  # of a label, in one fit; so the cost grows no faster than the boxes
 _FEWEST_EXAMPLES = 3
 _SHARE_THAT_IS_WRONG = 0.03  # expected of any data set
+_MOST_MISTAKEN_FOR = 15  # However many labels there are, people mix a label up with only so many.
 _LISTED_FROM = 0.1
 
 
@@ -65,9 +66,9 @@ def _company(label: Indices, image: Indices, labels: int) -> Features:
 
 
 def chance_of_error(probabilities: Floats, label: Indices) -> Floats:
-    """Return the chance that each label is wrong, if a wrong label is as likely to be any other."""
+    """Return the chance that each label is wrong, by Bayes' rule."""
     of_given = probabilities[np.arange(len(label)), label]
-    if_wrong = _SHARE_THAT_IS_WRONG * (1 - of_given) / max(probabilities.shape[1] - 1, 1)
+    if_wrong = _SHARE_THAT_IS_WRONG * (1 - of_given) / np.clip(probabilities.shape[1] - 1, 1, _MOST_MISTAKEN_FOR)
     return if_wrong / (if_wrong + (1 - _SHARE_THAT_IS_WRONG) * of_given)
 
 
@@ -75,7 +76,8 @@ def wrong_labels(split: Annotations, rows: Indices, probabilities: Floats) -> It
     """Yield a suggestion for each doubtful one of the boxes in `rows`, given their `held_out_probabilities`."""
     boxes, names = split.boxes, printed_names(split.labels)
     chances, likeliest = chance_of_error(probabilities, boxes.label[rows]), probabilities.argmax(axis=1)
-    for position in np.flatnonzero((chances >= _LISTED_FROM) & (likeliest != boxes.label[rows])):
+    is_doubtful = (chances >= _LISTED_FROM) | (probabilities.max(axis=1) > 0.5)
+    for position in np.flatnonzero(is_doubtful & (likeliest != boxes.label[rows])):
         row = rows[position]
         both = names[boxes.label[row]], names[likeliest[position]]
         yield Suggestion.about(split, boxes.image[row], boxes.xywh[row], "wrong-label", both, chances[position])

@@ -9,7 +9,7 @@ import numpy as np
 from unidist.completion.calibration import Calibration
 from unidist.completion.decisions import Decided
 from unidist.completion.partial import partly_labelled
-from unidist.completion.proposals import complete, open_classes, without
+from unidist.completion.proposals import candidates, complete, open_classes, without
 from unidist.completion.suggestions import Suggestion, proposals_in, read_decisions
 from unidist.config import Config
 from unidist.console import log
@@ -91,8 +91,10 @@ def complete_data(
     completed = dict(drawn)
     for name, targets in drawn.items():
         if calibration.shifts.keys() & open_classes(targets, space):
-            found = renumbered(all_detections(workspace, data, model, decided[name].split), "label", class_of_row)
-            bands = calibration.bands(found.take(np.flatnonzero(~targets.judges(found.image, found.label))))
+            split = decided[name].split
+            found = renumbered(all_detections(workspace, data, model, split), "label", class_of_row)
+            # The user's decisions move no threshold, or reviewing the least sure boxes would let new ones in.
+            bands = calibration.bands(candidates(Decided(split, space).targets(), found, space))
             completed[name] = complete(targets, without(found, decided[name].rejected()), bands, space)
 
     uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in calibration.shifts]
