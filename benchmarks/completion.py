@@ -27,6 +27,7 @@ from unidist.completion.box_issues import box_issues
 from unidist.completion.calibration import Calibration
 from unidist.completion.proposals import candidates, complete
 from unidist.completion.wrong_labels import held_out_probabilities
+from unidist.config import Config
 from unidist.console import log
 from unidist.data.table import Annotations, Detections
 from unidist.data.targets import Targets
@@ -40,6 +41,7 @@ from unidist.pipeline.stages.inheritance import matching_rows
 from unidist.pipeline.stages.models import frozen_model
 from unidist.pipeline.stages.predictions import all_detections, read_detections
 from unidist.pipeline.stages.pretrained import pretrained_model
+from unidist.pipeline.workspace import Workspace
 from unidist.scoring.scores import score
 from unidist.scoring.thresholds import Judged, best_threshold, judge
 from unidist.storage import locate
@@ -110,32 +112,33 @@ def boxes(data: Path, folder: Path, family: str, seed: str) -> None:
     with opened(config, output) as (workspace, settings, checked):
         completion = complete_data(workspace, settings, checked, space, published_model(workspace, checked, space))
     ours: dict[str, list[Judged]] = {name: [] for name in hidden}
-    downloaded: dict[str, list[Judged]] = {name: [] for name in hidden}
     with opened(write_config(data, family, folder), folder / family) as (workspace, settings, whole):
-        teacher = pretrained_model(workspace, settings.train)
-        row_of = matching_rows(workspace, whole, teacher)
         for dataset, names in hidden.items():
             truth, targets = whole.splits("train")[dataset], completion.targets[dataset]
-            added, of_teacher = targets.annotations.boxes, all_detections(workspace, whole, teacher, truth)
+            added = targets.annotations.boxes
+            found = Detections(added.image, targets.classes[added.label], added.xywh, targets.score.astype(float))
             for name, partner in names.items():
-                rows = np.flatnonzero(
-                    (targets.classes[added.label] == class_of[partner]) & ~added.crowd & ~np.isnan(targets.score)
-                )
-                found = Detections(
-                    added.image[rows], added.label[rows], added.xywh[rows], targets.score[rows].astype(float)
-                )
-                ours[dataset].append(judged_as(name, truth, found))
-                row = row_of.get(truth.labels[position_of(name, truth)], -1)
-                downloaded[dataset].append(
-                    judged_as(name, truth, of_teacher.take(np.flatnonzero(of_teacher.label == row)))
-                )
-    for table in (ours, downloaded):
-        table["all"] = [part for parts in table.values() for part in parts]
-    threshold = best_threshold(downloaded["all"]) or 1
-    print(f"| set | hidden | boxes | precision | recall | DETR at {threshold:.2f}, its best F1: precision | recall |")
+                is_proposed = (found.label == class_of[partner]) & ~added.crowd & ~np.isnan(found.score)
+                ours[dataset].append(judged_as(name, truth, found.take(np.flatnonzero(is_proposed))))
+        downloaded = list(as_downloaded(workspace, settings, whole, hidden)) if settings.train.model else []
+    ours["all"] = [part for parts in ours.values() for part in parts]
+    print("| set | hidden | boxes | precision | recall |")
     for name, parts in ours.items():
         count, names = sum(part.positives for part in parts), ", ".join(hidden.get(name, ()))
-        print(f"| {name} | {names} | {count} | {rates(parts)} | {rates(downloaded[name], threshold)} |")
+        print(f"| {name} | {names} | {count} | {rates(parts)} |")
+    if threshold := best_threshold(downloaded):
+        print(f"| all | the downloaded model at {threshold:.2f}, its best F1 | | {rates(downloaded, threshold)} |")
+
+
+def as_downloaded(workspace: Workspace, settings: Config, whole: CheckedData, hidden: Hidden) -> Iterator[Judged]:
+    teacher = pretrained_model(workspace, settings.train)
+    row_of = matching_rows(workspace, whole, teacher)
+    for dataset, names in hidden.items():
+        truth = whole.splits("train")[dataset]
+        found = all_detections(workspace, whole, teacher, truth)
+        for name in names:
+            row = row_of.get(truth.labels[position_of(name, truth)], -1)
+            yield judged_as(name, truth, found.take(np.flatnonzero(found.label == row)))
 
 
 def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
@@ -154,7 +157,7 @@ def trainer(data: Path, folder: Path, family: str, seed: str) -> None:
             datasets[dataset] = {"train": record["splits"]["train"] | {"annotations": f"{dataset}/plain.json"}}
         rows = [",".join(datasets), *(",".join([f'"{each.name}"'] * len(datasets)) for each in space.classes)]
         (export / "names.csv").write_text("\n".join(rows))
-        model = yaml.safe_load(config.read_text())["train"]["model"]
+        model = yaml.safe_load(config.read_text()).get("train", {}).get("model")
         settings = {"datasets": datasets, "label_space": "names.csv", "train": {"model": model}}
         (export / "plain.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
         train(export / "plain.yaml", trained)
