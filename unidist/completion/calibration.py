@@ -65,7 +65,8 @@ class Calibration:
         return {each: self._band(each, candidates.score[candidates.label == each]) for each in self.shifts}
 
     def _band(self, class_id: int, scores: Floats) -> Band:
-        scores, counts = map(np.flip, np.unique(scores[scores >= self.faintest_hit], return_counts=True))
+        scores, counts = np.unique(scores[scores >= self.faintest_hit], return_counts=True)
+        scores, counts = scores[::-1], counts[::-1]
         chances = expit(self.slope * _log_odds(scores) + self.shifts[class_id])
         keeps = np.cumsum(counts * chances) >= self.precision * np.cumsum(counts)
         sure = scores[keeps & (chances >= min(_EVEN_CHANCE, self.precision))].min(initial=np.inf)
@@ -74,7 +75,7 @@ class Calibration:
     def _holds_for(self, class_id: int, own: Judged) -> bool:
         """Tell whether some of a class's own detections are sure, and those not clearly worse than the curve says."""
         is_hit = own.is_hit[own.scores >= self._band(class_id, own.scores).sure]
-        return is_hit.any() and bdtr(is_hit.sum(), len(is_hit), _TOLERATED_SHARE * self.precision) >= _SIGNIFICANCE
+        return len(is_hit) > 0 and bdtr(is_hit.sum(), len(is_hit), _TOLERATED_SHARE * self.precision) >= _SIGNIFICANCE
 
 
 def _joined(parts: Sequence[Judged]) -> Judged:

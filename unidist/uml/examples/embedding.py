@@ -58,7 +58,7 @@ def embed(backbone: Backbone, crops: Sequence[Crop]) -> Arrays:
 def decoded_rows(crops: Sequence[Crop], vectors: Features) -> Arrays:
     """Put a vision transformer's vectors, which are zero where an image failed, into the form of `embed`."""
     decoded = vectors.any(axis=1)
-    for position in np.flatnonzero(~decoded):
+    for position in np.flatnonzero(~decoded).tolist():
         log.warning("%s: this image cannot be decoded, and is left out.", crops[position].file)
     return {"decoded": decoded, "features": vectors[decoded]}
 
