@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unidist.tuning.halving import Halving, rungs
-from unidist.tuning.trials import Candidate, Measurement, TrialRecord, first_candidates
+from unidist.tuning.trials import Candidate, Milestone, TrialRecord, first_candidates
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def searched(table, stops, store, seed, most=math.inf):
         assert (leg.number, leg.end) not in store
         assert leg.start == 0 or (leg.number, leg.start) in store
         ap = table[leg.number][stops.index(leg.end)]
-        store[leg.number, leg.end] = Measurement(leg.end, {} if ap is None else {"set": ap})
+        store[leg.number, leg.end] = Milestone(leg.end, {} if ap is None else {"set": ap})
         search.tell(leg)
         ran += 1
     return {number: len(trial.measurements) for number, trial in trials.items()}

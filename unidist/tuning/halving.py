@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from unidist.tuning.trials import Candidate, Measurement, TrialRecord
+from unidist.tuning.trials import Candidate, Milestone, TrialRecord
 
 _REDUCTION = 3
 
@@ -43,7 +43,7 @@ class Halving:
     """
 
     def __init__(
-        self, trials: dict[int, TrialRecord], stops: Sequence[int], stored: Callable[[Leg], Measurement | None]
+        self, trials: dict[int, TrialRecord], stops: Sequence[int], stored: Callable[[Leg], Milestone | None]
     ) -> None:
         self._trials, self._stored = trials, stored
         self._spans = list(zip([0, *stops], stops, strict=False))

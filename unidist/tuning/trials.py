@@ -34,7 +34,7 @@ class Candidate(msgspec.Struct, frozen=True):
         return " : ".join(f"{name} {share:g}" for name, share in self.sampling.items())
 
 
-class Measurement(msgspec.Struct, frozen=True):
+class Milestone(msgspec.Struct, frozen=True):
     """A model's AP on each validation split that the search goes by. A training that diverged has none."""
 
     step: int
@@ -47,7 +47,7 @@ class Measurement(msgspec.Struct, frozen=True):
 
 class TrialRecord(msgspec.Struct):
     candidate: Candidate
-    measurements: list[Measurement] = []
+    measurements: list[Milestone] = []
 
     @property
     def objective(self) -> float:

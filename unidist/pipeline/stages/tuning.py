@@ -27,7 +27,7 @@ from unidist.training import CHECKPOINTS
 from unidist.training.settings import Sampling
 from unidist.tuning.halving import Halving, Leg, rungs
 from unidist.tuning.page import tuning_page
-from unidist.tuning.trials import FORMAT, Candidate, Measurement, TrialRecord, Tuning, first_candidates
+from unidist.tuning.trials import FORMAT, Candidate, Milestone, TrialRecord, Tuning, first_candidates
 
 _RATE_FACTOR = 3
 _APS = "aps.json"
@@ -137,12 +137,12 @@ def run_leg(inputs: TrialInputs, leg: Leg) -> Iterator[Mapping[str, float]]:
         training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
         try:
             aps = _aps(training)
-            log.info("Trial %d has %.3f after step %d.", leg.number, Measurement(leg.end, aps).objective, leg.end)
+            log.info("Trial %d has %.3f after step %d.", leg.number, Milestone(leg.end, aps).objective, leg.end)
         except DivergenceError:
             aps = {}
             log.warning("Trial %d diverged.", leg.number)
         inputs.stage(training).finish({_APS: json_bytes(aps)})
-    yield {"step": leg.end, "objective": Measurement(leg.end, aps).objective}
+    yield {"step": leg.end, "objective": Milestone(leg.end, aps).objective}
 
 
 def _aps(training: Training) -> dict[str, float]:
@@ -220,12 +220,12 @@ def _run(
     return list(trials.values())
 
 
-def _stored(workspace: Workspace, inputs: TrialInputs, leg: Leg) -> Measurement | None:
+def _stored(workspace: Workspace, inputs: TrialInputs, leg: Leg) -> Milestone | None:
     training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
     stage = inputs.stage(training)
     aps = json.loads(stage.read(_APS)) if stage.done else None
     has_lost_its_model = aps and not training.model.stage.done
-    return None if aps is None or has_lost_its_model else Measurement(leg.end, aps)
+    return None if aps is None or has_lost_its_model else Milestone(leg.end, aps)
 
 
 def _compute_what_is_shared(training: Training) -> None:

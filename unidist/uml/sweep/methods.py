@@ -106,8 +106,9 @@ def _logistic_regression(train: Examples, c: float) -> Fit:
     """Fit it as prototypes: the greatest w @ x + b is that of the nearest (w, h) to (x, 0), if h^2 + w^2 = K - 2b."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=c, max_iter=1000).fit(train.features, train.classes)
-    weights, biases = model.coef_, model.intercept_
+    # Scaling stands in for C, which scikit-learn's versions name differently.
+    model = LogisticRegression(max_iter=1000).fit(c**0.5 * train.features, train.classes)
+    weights, biases = c**0.5 * model.coef_, model.intercept_
     if len(weights) == 1:
         weights, biases = np.vstack([0 * weights, weights]), np.append(0, biases)
     taken = np.square(weights).sum(axis=1) + 2 * biases
