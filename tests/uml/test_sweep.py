@@ -18,10 +18,12 @@ from unidist.labelspace.settings import IMAGE_MODEL
 from unidist.parallel import map_in_threads
 from unidist.state.stage import array_bytes
 from unidist.storage import locate
+from unidist.uml.config import load_sweep_config
 from unidist.uml.examples.crops import list_images
 from unidist.uml.examples.embedding import embed
 from unidist.uml.examples.table import Examples
 from unidist.uml.settings import METHODS, SearchConfig
+from unidist.uml.stages.images import offered_backbones
 from unidist.uml.sweep.methods import Fit, Trial
 from unidist.uml.sweep.metric import load_metric
 from unidist.uml.sweep.result import conclude, describe_lead
@@ -366,3 +368,10 @@ def test_classify_refuses_what_does_not_fit(cli, feature_config, folder_of_image
     assert "takes only such features" in cli("uml", "classify", output, folder_of_images).err
     write(output / "metric/metric.npz", b"other")
     assert "metric.npz: the file has changed" in cli("uml", "classify", output, narrow).err
+
+
+@pytest.mark.parametrize(("overrides", "first"), [([], []), (["features.backbone=auto"], [IMAGE_MODEL])])
+def test_auto_offers_the_label_spaces_model_before_the_default(tmp_path, pretrained, overrides, first):
+    file = write(tmp_path / "sweep.yaml", {"examples": {"pictures": "pictures"}})
+    *others, last = offered_backbones(load_sweep_config(locate(file), overrides))
+    assert ([backbone.name for backbone in others], last.name.partition(".")[0]) == (first, "resnet50")

@@ -60,10 +60,9 @@ def _backbone(value: object, info: ValidationInfo) -> str | Location:
 class FeaturesConfig(Settings):
     backbone: Annotated[
         tuple[Annotated[str | Location, PlainValidator(_backbone), PlainSerializer(str)], ...], OneOrMore
-    ] = ()
+    ] = Field(default="resnet50", validate_default=True, min_length=1)
     """What turns an image into features, or a list to choose from: timm models, or vision transformers as in
-    `unify.image_model`. The default is that model and `resnet50`; with `weights`, `image_size` or
-    `web.features`, only the latter."""
+    `unify.image_model`. `auto` stands for that model and `resnet50`."""
     weights: LocationSetting | None = None
     """A safetensors file for the timm model, in place of its pretrained weights from the Hugging Face hub."""
     image_size: int | None = Field(default=None, ge=32)
@@ -77,7 +76,7 @@ class FeaturesConfig(Settings):
 
     @model_validator(mode="after")
     def _has_a_timm_model(self) -> Self:
-        timm_models = sum(not is_transformer(backbone) for backbone in self.backbone) if self.backbone else 1
+        timm_models = sum(not is_transformer(backbone) for backbone in self.backbone)
         if self.weights and timm_models != 1:
             raise ValueError("`weights` are those of one timm model, so `backbone` should name exactly one")
         if self.image_size and not timm_models:

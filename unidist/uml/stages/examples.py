@@ -36,7 +36,7 @@ def gather(workspace: Workspace, config: SweepConfig, *, needs_web: bool) -> Ite
 
     crops = example_crops(workspace, config)
     backbones = offered_backbones(config)
-    if web is not None and len(config.features.backbone) > 1:
+    if web is not None and len(backbones) > 1:
         raise InputError("web.features: these come from one backbone. Name only that in features.backbone.")
     _check_domains(config, sorted({crop.domain for crop in crops}))
     source = config.examples.pictures or config.examples.run

@@ -89,10 +89,9 @@ def require_torch() -> None:
 def offered_backbones(config: SweepConfig) -> list[Backbone]:
     require_torch()
     features, run = config.features, config.examples.run
-    names = [str(name) for name in features.backbone]
-    if not names:
-        is_for_timm = features.weights or features.image_size or config.web.features
-        names = [_TIMM_MODEL] if is_for_timm else [*_model_of_label_spaces(run), _TIMM_MODEL]
+    names = []
+    for name in map(str, features.backbone):
+        names += [*_model_of_label_spaces(run), _TIMM_MODEL] if name == "auto" else [name]
     backbones = (
         Backbone(name, None, None)
         if is_transformer(name)
@@ -103,7 +102,7 @@ def offered_backbones(config: SweepConfig) -> list[Backbone]:
 
 
 def _model_of_label_spaces(run: Location | None) -> list[str]:
-    """Return that model if it can be had. A config that does not ask for it should not fail without it."""
+    """Return that model if it can be had. A config that does not name it should not fail without it."""
     model = str(load_config(run / RESOLVED_CONFIG).unify.image_model) if run else IMAGE_MODEL
     try:
         require_vision_model(model)
