@@ -215,7 +215,7 @@ def labels(data: Path, folder: Path, family: str, *seeds: str) -> None:
         *(f"cleanlab's {method} |" for method in methods),
     )
     with opened(write_config(data, family, folder), folder / family) as (workspace, settings, whole):
-        teacher = pretrained_model(workspace, settings.train)
+        teacher = pretrained_model(workspace, settings.train) if settings.train.model else None
         for seed in seeds:
             checked, changed = with_changed_labels(whole, int(seed))
             true_names = dict(names_by_place(whole, changed))
