@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -12,8 +13,12 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 
+from tests.faults.conftest import Case
+from tests.models.family import publish_model
 from tests.support import run_unidist, wait_for
 from tests.uml.planted import write_features
+from unidist.labelspace.settings import IMAGE_MODEL, TEXT_MODEL
+from unidist.models.hub import model_folder
 from unidist.storage import locate
 
 pytestmark = pytest.mark.slow
@@ -288,3 +293,64 @@ def test_a_search_of_the_detector_loses_its_driver(case, testbed):
         2,
     ]
     assert "Training the" not in testbed.submit("run", case.output / "tuned.yaml").succeeds()
+
+
+@thorough
+def test_the_doctor_finds_both_nodes_well(testbed, bucket):
+    printed = testbed.submit("doctor", "--output", bucket, "train.steps=3").succeeds()
+    assert [text in printed for text in (*(node.address for node in testbed.nodes), "All is well")] == [True] * 3
+
+
+@pytest.fixture
+def detr():
+    """A small DETR, in a folder that the nodes can see."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield publish_model("detr", Path(folder) / "detr")
+
+
+@thorough
+def test_a_detr_its_witnesses_and_its_proposals_lose_the_driver_and_a_worker(testbed, data, bucket, detr, pretrained):
+    models = f"unify={{actors: 2, image_model: {model_folder(IMAGE_MODEL)}, text_model: {model_folder(TEXT_MODEL)}}}"
+    training = f"train={{model: {detr}, image_size: 64, steps: 40, batch: 4, checkpoint_seconds: 0, workers: 2}}"
+    arguments = (
+        "unidist/demo/config.yaml",
+        f"root={data}",
+        models,
+        training,
+        "complete={retrain: true, precision: 0.1}",
+    )
+    case = Case(testbed, arguments, bucket / "broken", bucket / "unbroken")
+    case.submit(f"output={case.unbroken}").succeeds()
+
+    for part in ("/stages/features/", "/stages/embeddings/", "/stages/completed/"):
+        killed = testbed.gate.on_write(part, testbed.kill_driver)
+        case.submit().fails()
+        assert killed.is_set(), part
+    killed = testbed.gate.on_write("/checkpoints/step-0000020", lambda: testbed.nodes[1].processes(TRAINER)[0].kill())
+    assert ("starting again" in case.submit().succeeds(), killed.is_set()) == (True, True)
+    case.assert_unbroken()
+
+    case.submit(f"output={case.unbroken}", script="audit").succeeds()
+    testbed.gate.on_write("/stages/embeddings/", testbed.kill_driver)
+    case.submit(script="audit").fails()
+    case.submit(script="audit").succeeds()
+    for name in ("label_issues.csv", "proposed_boxes.csv"):
+        assert (case.output / name).read() == (case.unbroken / name).read(), name
+
+
+@thorough
+def test_detect_loses_its_driver_and_then_a_node(case, testbed, data, bucket):
+    def detect(name):
+        return testbed.submit("detect", case.unbroken, bucket / "photos", "--workers", 2, "--output", bucket / name)
+
+    image = (data / next(name for name in data.files() if name.endswith(".jpg"))).read()
+    for number in range(600):
+        (bucket / f"photos/{number}.jpg").write(image)
+    detect("unbroken.json").succeeds()
+
+    killed = testbed.gate.on_write(".npz", testbed.kill_driver)
+    detect("broken.json").fails()
+    assert (killed.is_set(), (bucket / "broken.json").is_file()) == (True, False)
+    testbed.gate.on_write(".npz", testbed.nodes[1].kill)
+    assert "An actor died" in detect("broken.json").succeeds()
+    assert (bucket / "broken.json").read() == (bucket / "unbroken.json").read()
