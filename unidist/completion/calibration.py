@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import bdtr, expit, logit
 
 from unidist.data.table import Detections, Floats
@@ -41,6 +40,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, judged: Mapping[int, Sequence[Judged]], precision: float) -> Self:
+        from scipy import sparse
         from sklearn.linear_model import LogisticRegression
 
         leading = {class_id: _leading(parts) for class_id, parts in judged.items() if parts}
