@@ -2,6 +2,7 @@
 # and HomeObjects-3K. VOC's photos came from keyword searches on Flickr, so they stand in for web images:
 #   unidist unify everyday.yaml
 #   unidist uml experiments configs/uml/everyday_boxes.yaml examples.run=runs/everyday
+# This has not been run.
 output: ../../runs/everyday_boxes
 examples: {run: ../../runs/everyday}
 features: {backbone: auto}
