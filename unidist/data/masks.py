@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -24,7 +22,6 @@ class RunLengths(msgspec.Struct, gc=False):
     counts: str | list[int]
 
 
-_FITS_NO_IMAGE = RunLengths((-1, -1), "")
 Segmentation = list[list[float] | float] | RunLengths
 _decode = msgspec.json.Decoder(Segmentation).decode
 
@@ -97,15 +94,12 @@ def encode_all(
 
     `sizes` holds the width and height of each mask's image, and `record` names a row of `source` in an error.
     """
-    # Detectors write compressed run lengths, which need only their size checked.
-    ready = [mask if type(mask) is RunLengths and type(mask.counts) is str else _FITS_NO_IMAGE for mask in masks]
-    texts: list[Any] = [mask.counts for mask in ready]
-    stated = np.fromiter(chain.from_iterable(map(attrgetter("size"), ready)), float, 2 * len(masks)).reshape(-1, 2)
-    for row in np.flatnonzero((stated[:, ::-1] != sizes).any(axis=1)).tolist():
+    texts = []
+    for row, (mask, size) in enumerate(zip(masks, sizes.tolist(), strict=True)):
         try:
-            if (mask := masks[row]) is None:
+            if mask is None:
                 raise ValueError("there is no mask, so masks cannot be scored")
-            texts[row] = encoded(mask, *sizes[row].tolist())
+            texts.append(encoded(mask, *size))
         except (ValueError, OverflowError) as error:
             raise SourceError(source, f"{error}.", record(row)) from error
     return pa.array(texts, pa.large_binary())

@@ -32,8 +32,11 @@ from unidist.data.results.conventions import (
 from unidist.data.settings import ResultConvention
 from unidist.data.table import Annotations, Detections, Flags, Indices
 from unidist.errors import InputError, SourceError
-from unidist.parsing.json_files import read_json
+from unidist.parsing.json_files import decode_json
+from unidist.parsing.text import utf8_bytes
 from unidist.storage import Location
+
+_WithMasks = tuple[WrittenResults, Indices, pa.Array]  # the results, the rows of their images, and their masks
 
 
 @dataclass(frozen=True)
@@ -78,27 +81,45 @@ def read_mask_results(
     source: Location, truth: Annotations, classes: Classes, convention: ResultConvention = NOTHING_SAID
 ) -> tuple[Detections, MaskResults]:
     """Read detections with masks, as `read_results` does. Boxes are NaN unless every result has one."""
-    from unidist.data.masks import MaskResult, encode_all
-
     if not truth.in_pixels:
         raise SourceError(truth.source, "these boxes are fractions of images that were not found. Set `images`.")
-    results = read_json(source, list[MaskResult], f"{MEANING} with masks")
+    data = utf8_bytes(source)
+    written, image, masks = _scanned_masks(source, data, truth) or _decoded_masks(source, data, truth)
+    found = Detections(image, _labels(written, classes, convention), written.boxes, written.score)
+    _warn_of_left_out(source, found.label)
+    kept = np.flatnonzero(found.label >= 0)
+    return found.take(kept), MaskResults(source, masks if len(kept) == len(masks) else masks.take(kept), kept)
+
+
+def _scanned_masks(source: Location, data: bytes, truth: Annotations) -> _WithMasks | None:
+    """Read a file as detectors write it, whose masks all fit their images."""
+    from unidist.data.results.scanner import scan_mask_results  # needs numba
+
+    if (scanned := scan_mask_results(data)) is None:
+        return None
+    (images, categories, xywh, score), sizes, masks = scanned
+    if np.isnan(xywh[:, 0]).any():
+        xywh[:] = np.nan
+    written = WrittenResults(source, pa.array(images), pa.array(categories), xywh, score)
+    image = image_rows(written, truth)
+    return (written, image, masks) if sizes.all() and (sizes[:, ::-1] == truth.images.size[image]).all() else None
+
+
+def _decoded_masks(source: Location, data: bytes, truth: Annotations) -> _WithMasks:
+    from unidist.data.masks import MaskResult, encode_all
+
+    results = decode_json(data, list[MaskResult], source, f"{MEANING} with masks")
     xywh = np.full((len(results), 4), np.nan)
     if all(result.bbox and len(result.bbox) == 4 for result in results):
         xywh = as_boxes([result.bbox or () for result in results])
     image_ids = id_column([result.image_id for result in results])
     category_ids = id_column([result.category_id for result in results])
-    written = WrittenResults(
-        source, image_ids, category_ids, xywh, np.array([result.score for result in results], float)
-    )
-    require_finite(source, written.score[:, None])
+    score = np.array([result.score for result in results], float)
+    require_finite(source, score[:, None])
+    written = WrittenResults(source, image_ids, category_ids, xywh, score)
     image = image_rows(written, truth)
-    found = Detections(image, _labels(written, classes, convention), xywh, written.score)
     segmentations = [result.segmentation for result in results]
-    masks = encode_all(segmentations, truth.images.size[image], source, "result {}".format)
-    _warn_of_left_out(source, found.label)
-    kept = np.flatnonzero(found.label >= 0)
-    return found.take(kept), MaskResults(source, masks if len(kept) == len(masks) else masks.take(kept), kept)
+    return written, image, encode_all(segmentations, truth.images.size[image], source, "result {}".format)
 
 
 def results_bytes(detections: Detections, truth: Annotations, labels: Sequence[Label]) -> bytes:

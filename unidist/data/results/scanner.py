@@ -1,11 +1,14 @@
-"""A compiled reader for the usual form of a COCO result file: whole-number ids and plain numbers.
+"""A compiled reader for the usual form of a COCO result file: whole-number ids, plain numbers and compressed masks.
 
 Reading results is most of `unify`'s work. msgspec builds an object for each box, which takes four times as long, and
 holds the GIL meanwhile. This fills the columns directly. It gives up on any other form, and leaves that to msgspec.
 Positions are -1 once it has given up; every helper passes that on.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
@@ -15,9 +18,11 @@ Text = NDArray[np.uint8]
 
 _SPACE, _QUOTE, _COMMA, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _E, _BACKSLASH = b' ",:-+.0e\\'
 _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
-_IMAGE, _CATEGORY, _BOX, _SCORE = (
-    np.frombuffer(f'"{key}"'.encode(), np.uint8) for key in ("image_id", "category_id", "bbox", "score")
+_IMAGE, _CATEGORY, _BOX, _SCORE, _MASK, _SIZE, _COUNTS = (
+    np.frombuffer(f'"{key}"'.encode(), np.uint8)
+    for key in ("image_id", "category_id", "bbox", "score", "segmentation", "size", "counts")
 )
+_HAS_IMAGE, _HAS_CATEGORY, _HAS_SCORE, _HAS_BOX, _HAS_MASK = 1, 2, 4, 8, 16
 _SHORTEST_RESULT = len('{"image_id":0,"category_id":0,"bbox":[0,0,0,0],"score":0}')
 _POWERS = np.array([float(10**power) for power in range(23)])  # those that a double holds exactly
 _MOST_DIGITS = 10**18
@@ -25,15 +30,48 @@ _MOST_DIGITS = 10**18
 _helper = njit(_nrt=False, forceinline=True, error_model="numpy")
 
 
-def scan_results(data: bytes) -> tuple[Indices, Indices, Floats, Floats] | None:
-    """Return the image ids, category ids, boxes and scores, or None if the file is not in the usual form."""
-    room = len(data) // _SHORTEST_RESULT + 1  # Pages that are never written take no memory.
-    image = np.empty(room, np.int64)
-    category = np.empty(room, np.int64)
-    xywh = np.empty((room, 4))
-    score = np.empty(room)
-    count = _scan(np.frombuffer(data, np.uint8), image, category, xywh, score)
-    return None if count < 0 else (image[:count], category[:count], xywh[:count], score[:count])
+class Scanned(NamedTuple):
+    image: Indices
+    category: Indices
+    xywh: Floats  # A result with a mask may have NaN for x, and then has no box.
+    score: Floats
+
+
+class _Masks(NamedTuple):
+    size: Indices  # (n, 2): height and width
+    start: Indices  # (n + 1,), into `text`
+    text: Text
+
+
+def scan_results(data: bytes) -> Scanned | None:
+    """Return the results with their boxes, or None if the file is not in the usual form."""
+    return _scanned(data, _room_for_masks(b""), _HAS_BOX)
+
+
+def scan_mask_results(data: bytes) -> tuple[Scanned, Indices, pa.Array] | None:
+    """Return the results, their masks' heights and widths, and the compressed run lengths; or None, likewise."""
+    masks = _room_for_masks(data)
+    if (scanned := _scanned(data, masks, _HAS_MASK)) is None:
+        return None
+    count = len(scanned.score)
+    buffers = [None, pa.py_buffer(masks.start[: count + 1]), pa.py_buffer(masks.text[: masks.start[count]])]
+    return scanned, masks.size[:count], pa.Array.from_buffers(pa.large_binary(), count, buffers)
+
+
+def _most_results(data: bytes) -> int:
+    return len(data) // _SHORTEST_RESULT + 1  # Pages that are never written take no memory.
+
+
+def _room_for_masks(data: bytes) -> _Masks:
+    room = _most_results(data)
+    return _Masks(np.empty((room, 2), np.int64), np.zeros(room + 1, np.int64), np.empty(len(data), np.uint8))
+
+
+def _scanned(data: bytes, masks: _Masks, shape: int) -> Scanned | None:
+    room = _most_results(data)
+    found = Scanned(np.empty(room, np.int64), np.empty(room, np.int64), np.empty((room, 4)), np.empty(room))
+    count = _scan(np.frombuffer(data, np.uint8), found, masks, shape)
+    return None if count < 0 else Scanned._make(column[:count] for column in found)
 
 
 @_helper
@@ -138,39 +176,77 @@ def _skip_member(text: Text, position: int) -> int:
     return -1
 
 
+@_helper
+def _run_lengths(text: Text, position: int, masks: _Masks, row: int) -> int:
+    """Copy a string of the 64 characters from "0" on. Only one of those, the backslash, is ever escaped."""
+    position = position + 1 if _byte(text, position) == _QUOTE else -1
+    end = masks.start[row]
+    while _ZERO <= _byte(text, position) < _ZERO + 64:
+        if _byte(text, position) == _BACKSLASH:
+            position += 1
+            if _byte(text, position) != _BACKSLASH:
+                return -1
+        masks.text[np.uint64(end)] = _byte(text, position)
+        position, end = position + 1, end + 1
+    masks.start[row + 1] = end
+    return position + 1 if _byte(text, position) == _QUOTE else -1
+
+
+@_helper
+def _mask(text: Text, position: int, masks: _Masks, row: int) -> int:
+    has_size = has_counts = False
+    for separator in (_OPEN_OBJECT, _COMMA):
+        position = _expect(text, position, separator)
+        if _is_key(text, position, _SIZE):
+            position = _expect(text, position + len(_SIZE), _COLON)
+            position, masks.size[row, 0] = _whole_number(text, _expect(text, position, _OPEN_LIST))
+            position, masks.size[row, 1] = _whole_number(text, _expect(text, position, _COMMA))
+            position, has_size = _expect(text, position, _CLOSE_LIST), True
+        elif _is_key(text, position, _COUNTS):
+            position, has_counts = _run_lengths(text, _expect(text, position + len(_COUNTS), _COLON), masks, row), True
+    return _expect(text, position, _CLOSE_OBJECT) if has_size and has_counts else -1
+
+
 @njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
-def _scan(text: Text, image: Indices, category: Indices, xywh: Floats, score: Floats) -> int:
+def _scan(text: Text, found: Scanned, masks: _Masks, shape: int) -> int:
+    """Return the number of results, each of which must have the `shape`: a box or a mask."""
+    image, category, xywh, score = found
+    needed = _HAS_IMAGE | _HAS_CATEGORY | _HAS_SCORE | shape
     position = _expect(text, 0, _OPEN_LIST)
     count = 0
     while _byte(text, position) != _CLOSE_LIST:
         if count:
             position = _expect(text, position, _COMMA)
-        seen = 0  # a bit for each of the four keys
+        seen = 0
+        xywh[count, 0] = np.nan
         separator = _OPEN_OBJECT
         while _byte(text, position) == separator:
             position = _skip_space(text, position + 1)
             separator = _COMMA
             if _is_key(text, position, _IMAGE):
                 position, image[count] = _whole_number(text, _expect(text, position + len(_IMAGE), _COLON))
-                seen |= 1
+                seen |= _HAS_IMAGE
             elif _is_key(text, position, _CATEGORY):
                 position, category[count] = _whole_number(text, _expect(text, position + len(_CATEGORY), _COLON))
-                seen |= 2
+                seen |= _HAS_CATEGORY
             elif _is_key(text, position, _SCORE):
                 position, score[count] = _number(text, _expect(text, position + len(_SCORE), _COLON))
-                seen |= 4
+                seen |= _HAS_SCORE
             elif _is_key(text, position, _BOX):
                 position = _expect(text, position + len(_BOX), _COLON)
                 for column in range(4):
                     position = _expect(text, position, _COMMA if column else _OPEN_LIST)
                     position, xywh[count, column] = _number(text, position)
                 position = _expect(text, position, _CLOSE_LIST)
-                seen |= 8
+                seen |= _HAS_BOX
+            elif shape == _HAS_MASK and _is_key(text, position, _MASK):
+                position = _mask(text, _expect(text, position + len(_MASK), _COLON), masks, count)
+                seen |= _HAS_MASK
             else:
                 position = _skip_member(text, position) if _byte(text, position) == _QUOTE else -1
             position = _skip_space(text, position)
         position = _expect(text, position, _CLOSE_OBJECT)
-        if position < 0 or seen != 0b1111:
+        if position < 0 or seen & needed != needed:
             return -1
         count += 1
     return count if _skip_space(text, position + 1) == len(text) else -1
