@@ -32,3 +32,6 @@ ENV HOME=/home/ray \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /home/ray
+
+COPY --chown=1000 scripts/compile_kernels.py .
+RUN python compile_kernels.py && rm compile_kernels.py

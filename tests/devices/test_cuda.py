@@ -37,6 +37,21 @@ def test_a_model_trains_and_then_answers_as_on_the_cpu(job_of, model, precision,
     assert best_scores(trained, job) == pytest.approx(best_scores(trained.cpu(), job), abs=0.05)
 
 
+@pytest.mark.parametrize("model", ["cascade", *KINDS])
+def test_a_training_resumes(job_of, model, tmp_path):
+    job, steps = replace(job_of[model], folder=locate(tmp_path), checkpoint_seconds=0), []
+    job = replace(job, recipe=replace(job.recipe, steps=4))
+
+    def stop(step, _):
+        if step == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(job, DEVICE, stop)
+    train(job, DEVICE, lambda step, _: steps.append(step))
+    assert (steps[0] > 1, steps[-1]) == (True, 4)
+
+
 def test_the_doctor_trains_through_ray(tmp_path):
     process = run_unidist("doctor", "--output", tmp_path, "train.steps=5", f"train.gpu={DEVICE == 'cuda'}")
     print(process.stdout, process.stderr)

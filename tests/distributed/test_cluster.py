@@ -3,6 +3,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 
 from unidist.console import log, track
 from unidist.distributed import cluster as cluster_module
@@ -89,13 +90,20 @@ def test_training_restarts_after_a_death_but_not_after_bad_input(cluster, tmp_pa
     assert [file.read_text() for file in tmp_path.iterdir()] == ["gloo cpu"] * 2
 
 
-def test_an_error_that_will_recur_is_not_retried(cluster, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (ValueError, "would fail again.*ValueError: too large"),
+        (torch.OutOfMemoryError, "train.micro_batch"),
+    ],
+)
+def test_an_error_that_will_recur_is_not_retried(cluster, tmp_path, kind, message):
     def loop(folder, device, report):
         (folder / str(os.getpid())).touch()
-        raise ValueError("a box is too large")
+        raise kind("too large")
 
     with (
-        pytest.raises(TrainingError, match=r"would fail again.*ValueError: a box is too large"),
+        pytest.raises(TrainingError, match=message),
         track("", 1) as tracker,
     ):
         cluster.train(loop, tmp_path, 1, tracker, gpu=False)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support import run_unidist
+from unidist.config import load_config
 from unidist.distributed.health import Health, gpu_fault
 from unidist.errors import ClusterError
-from unidist.pipeline.tools.doctor import require_same_versions
+from unidist.pipeline.tools.doctor import require_same_versions, settings_for_gpus
 
 FIT = Health({"torch": "2.10.0+cu129"}, 8, ["A100"], "12.9", "2.27.5")
 
@@ -25,6 +26,13 @@ def test_nodes_must_have_the_drivers_versions_in_any_build():
     nodes = {"a": FIT, "b": replace(FIT, versions={"torch": "2.9.1"})}
     with pytest.raises(ClusterError, match=r"node b has torch 2\.9\.1, and the driver 2\.10\.0"):
         require_same_versions(replace(FIT, versions={"torch": "2.10.0"}), nodes)
+
+
+@pytest.mark.parametrize(("gpus", "overrides"), [(1, []), (64, []), (16, ["train.model=facebook/detr-resnet-50"])])
+def test_the_doctors_training_has_work_for_every_gpu(small_demo, gpus, overrides):
+    settings = settings_for_gpus(load_config(small_demo, overrides).train, gpus)
+    recipe = load_config(small_demo, [*settings, *overrides]).train.recipe(images=48)
+    assert len(recipe.micro_batches) == max(gpus, 8)
 
 
 @pytest.mark.slow

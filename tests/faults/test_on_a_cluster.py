@@ -300,6 +300,10 @@ def test_the_doctor_finds_both_nodes_well(testbed, bucket):
     printed = testbed.submit("doctor", "--output", bucket, "train.steps=3").succeeds()
     assert [text in printed for text in (*(node.address for node in testbed.nodes), "All is well")] == [True] * 3
 
+    growing = ("doctor", "--output", bucket, "cluster={autoscaling: true, wait_seconds: 0}")
+    assert "Set `gpu` to true or false" in testbed.submit(*growing).fails()
+    assert "s for 16 GPUs; the cluster has 0" in testbed.submit(*growing, "train.gpu=true", "train.workers=16").fails()
+
 
 @pytest.fixture
 def detr():
@@ -343,9 +347,9 @@ def test_detect_loses_its_driver_and_then_a_node(case, testbed, data, bucket):
     def detect(name):
         return testbed.submit("detect", case.unbroken, bucket / "photos", "--workers", 2, "--output", bucket / name)
 
-    image = (data / next(name for name in data.files() if name.endswith(".jpg"))).read()
+    image = (data / next(name for name in data.files() if name.endswith(".png"))).read()
     for number in range(600):
-        (bucket / f"photos/{number}.jpg").write(image)
+        (bucket / f"photos/{number}.png").write(image)
     detect("unbroken.json").succeeds()
 
     killed = testbed.gate.on_write(".npz", testbed.kill_driver)

@@ -151,7 +151,15 @@ def test_a_resumed_training_ends_with_the_weights_of_an_unbroken_one(model, make
         train(broken, "cpu", stop)
     trained = train(broken, "cpu", lambda *_: None)
     assert (broken.folder / "weights.safetensors").read() == (unbroken.folder / "weights.safetensors").read()
-    assert trained.files()[0]["backbone_sha256"] != model.files()[0]["backbone_sha256"]
+    before, after = (own.network.backbone[0].state_dict() for own in (model, trained))
+    last_convolution = [name for name, weight in before.items() if weight.ndim == 4][-1]
+    assert not before[last_convolution].equal(after[last_convolution])
+
+
+def test_boxes_are_not_rounded_to_bfloat16(model, pixels):
+    with torch.autocast("cpu", torch.bfloat16):
+        corners, _ = model.answer(pixels[None])
+    assert corners.dtype == torch.float32
 
 
 def test_the_onnx_file_gives_the_detections_on_images_of_any_size(cli, model, small_demo, tmp_path):

@@ -25,6 +25,7 @@ def detect(
         int | None, typer.Option(min=0, help="Ray actors; 0 for none. Default: all cores or GPUs, from 500 files.")
     ] = None,
     overwrite: Overwrite = False,
+    gpu: Annotated[bool, typer.Option("--gpu", help="Insist on GPUs, and wait for an autoscaler's.")] = False,
 ) -> None:
     """Run a finished model on new images and videos."""
     from unidist.pipeline.tools.detect_files import detect_files
@@ -42,6 +43,7 @@ def detect(
         confident=confident,
         every=every,
         workers=workers,
+        gpu=gpu,
         overwrite=overwrite,
     )
     videos = sum(map(is_video, names))

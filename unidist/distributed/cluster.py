@@ -62,6 +62,12 @@ class Cluster(AbstractContextManager["Cluster"]):
                 "If more nodes will come, set cluster.autoscaling=true."
             )
 
+    def summon(self, setting: str, count: int, *, gpu: bool) -> None:
+        """Wait until the cluster has room for so many processes, if it ever can."""
+        self.require(setting, count, gpu=gpu)
+        if not self.is_local:
+            self._wait_for(self._request(count, gpu))
+
     def share(self, inputs: Iterable[Location], output: Location | None) -> None:
         """Prove that every node can read the inputs and write the output: now, and when more have joined."""
         if not self.is_local:

@@ -153,4 +153,8 @@ def _work(arguments: dict[str, Any]) -> None:
             last_report = time.monotonic()
 
     loop, job = ray.get(arguments["work"])
-    loop(job, str(ray.train.torch.get_device()), report)
+    try:
+        loop(job, str(ray.train.torch.get_device()), report)
+    except torch.OutOfMemoryError as error:
+        advice = "Lower train.micro_batch or train.image_size, or set train.precision=bfloat16."
+        raise TrainingError(f"A GPU has too little memory for this training. {advice} {error}") from None

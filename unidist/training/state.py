@@ -65,12 +65,13 @@ class State:
         """Go back to what `tensors` returned."""
         weights, scaler = {}, {}
         optimizer = self._optimizer.state_dict()
+        parameters = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
         for key, tensor in tensors.items():
             match key.split("/"):
                 case ["model", name]:
                     weights[name] = tensor
                 case ["optimizer", index, name]:
-                    optimizer["state"].setdefault(int(index), {})[name] = tensor.clone()
+                    optimizer["state"].setdefault(int(index), {})[name] = _laid_out_as(parameters[int(index)], tensor)
                 case ["scaler", name]:
                     scaler[name] = tensor.item()
         self._model.load_state_dict(weights)
@@ -78,6 +79,11 @@ class State:
         self.scaler.load_state_dict(scaler)
         self.curve.copy_(tensors["curve"])
         self.validation = tensors["validation"].clone()
+
+
+def _laid_out_as(parameter: Tensor, stored: Tensor) -> Tensor:
+    """Return a copy. A fused step pairs a moment with its parameter by their order in memory, which files lose."""
+    return torch.empty_like(parameter).copy_(stored) if stored.shape == parameter.shape else stored.clone()
 
 
 def _sgd(by_rate: _ByRate) -> torch.optim.Optimizer:

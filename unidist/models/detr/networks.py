@@ -1,5 +1,6 @@
 """transformers' networks, cut in two: a backbone, which may be frozen, and a transformer that answers by layer."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -76,6 +77,9 @@ class OriginalNetwork(Network):
         for module in detector.modules():
             if isinstance(module, DetrFrozenBatchNorm2d):
                 module.__class__ = _FusedFrozenNorm
+        # A ResNet learns from its second stage on. transformers means that too, but misspells its own ResNet's stages.
+        for name, parameter in detector.model.backbone.named_parameters():
+            parameter.requires_grad |= bool(re.search(r"stages\.[123]\.", name))
         detector.model.backbone.to(memory_format=torch.channels_last)
 
     def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
@@ -145,8 +149,10 @@ class RealTimeNetwork(Network):
         return list(body.encoder([project(features) for project, (features, _) in levels]).last_hidden_state)
 
     def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
-        # Given the encoder's output, the model takes only the batch's size from `inputs_embeds`.
-        decoded = self.detector.model(None, inputs_embeds=features[0], encoder_outputs=(list(features),))
+        levels = [level.float() for level in features]
+        with torch.autocast(levels[0].device.type, enabled=False):  # Every layer refines the boxes of the last.
+            # Given the encoder's output, the model takes only the batch's size from `inputs_embeds`.
+            decoded = self.detector.model(None, inputs_embeds=levels[0], encoder_outputs=(levels,))
         logits = [decoded.enc_topk_logits, *decoded.intermediate_logits.unbind(1)]
         boxes = [decoded.enc_topk_bboxes, *decoded.intermediate_reference_points.unbind(1)]
         return Answers(torch.stack(logits), torch.stack(boxes))

@@ -83,9 +83,11 @@ def crop_vectors(
         require_vision_model(str(model))  # A model that cannot be had is noticed here, and not in every actor.
         from unidist.models.embedders import ImageEmbedder, embed_crops
 
-        embedder = ImageEmbedder(str(model), "cuda" if workspace.on_gpu else "cpu")
+        mapper = _mapper(workspace)
+        has_gpu = workspace.on_gpu and (mapper is not map_here or workspace.cluster.is_local)  # A head may have none.
+        embedder = ImageEmbedder(str(model), "cuda" if has_gpu else "cpu")
         shards = numbered(in_batches(crops, _CROPS_PER_SHARD))
-        write_shards(stage, shards, _mapper(workspace), embed_crops, embedder, f"Looking at {title}")
+        write_shards(stage, shards, mapper, embed_crops, embedder, f"Looking at {title}")
     return np.concatenate([shard["vector"] for shard in stage.read_shards()])
 
 

@@ -52,6 +52,7 @@ def detect_files(
     confident: bool = False,
     every: int = 1,
     workers: int | None = None,
+    gpu: bool = False,
     overwrite: bool = False,
 ) -> list[str]:
     """Detect in a file, or in all below a folder, and write `target`. Return the names of the files that were read."""
@@ -70,7 +71,7 @@ def detect_files(
 
     ids = _image_ids([name for name in names if not is_video(name)], as_numbers=form == "coco")
     scratch = target / ".shards" if form == "pictures" else target.parent / f".{target.name}.shards"
-    texts = _detect_in_shards(detector, job, names, ids, scratch, workers)
+    texts = _detect_in_shards(detector, job, names, ids, scratch, workers, gpu=gpu)
     if texts and form == "coco":
         content = f"[{','.join(filter(None, texts.values()))}]".encode()
         is_of_release = target.is_file() and not may_replace(target) and target.read() == _NAME.sub(b"", content)
@@ -91,6 +92,8 @@ def _detect_in_shards(
     ids: Mapping[str, int | str],
     scratch: Location,
     workers: int | None,
+    *,
+    gpu: bool,
 ) -> dict[str, str]:
     """Return each file's part of the result. Finished shards are kept in `scratch`, for a command that is cut off."""
     batches = in_batches(list(ids.items()), min(16 + len(ids) // 64, _LARGEST_SHARD))
@@ -105,9 +108,11 @@ def _detect_in_shards(
         settings=[job.dataset, job.form, job.threshold, job.every],
     )
     with Cluster() as cluster:
-        wants_actors = workers or (workers is None and len(names) >= _FILES_WORTH_RAY)
+        if gpu:
+            cluster.require("--gpu", workers or 1, gpu=True)
+        wants_actors = workers or (workers is None and (gpu or len(names) >= _FILES_WORTH_RAY))
         if wants_actors and _is_shared(cluster, [detector.published.folder, job.folder / names[0]], job, scratch):
-            gpu = cluster.gpus > 0
+            gpu = gpu or cluster.gpus > 0
             mapper = cluster.actors(min(cluster.workers(workers or "auto", gpu=gpu), len(shards)), gpu=gpu)
             job = replace(job, device="cuda" if gpu else "cpu")
             write_shards(stage, shards, mapper, detect_on_actor, job, "Detecting")

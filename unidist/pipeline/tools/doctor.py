@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import resources
 from tempfile import TemporaryDirectory
 
 from unidist.config import load_config
@@ -13,28 +14,41 @@ from unidist.distributed.health import Health, own_health
 from unidist.errors import ClusterError, InputError, StorageError
 from unidist.pipeline import jobs
 from unidist.storage import Location, locate
+from unidist.training.settings import TrainConfig
 
+_DEMO = locate(str(resources.files("unidist.demo") / "config.yaml"))
 _IMAGES = {"train": 16, "val": 2}  # of each of the three data sets
 _STEPS = 30
+_IMAGES_PER_GPU, _PAPERS_GPUS = 2, 8
 _PROBE_BYTES = 2**24
 
 
 def examine(output: Location | None, overrides: Sequence[str]) -> Iterator[str]:
     """Yield a line for each finding. The first fault is raised."""
-    with Cluster() as cluster:
+    asked = load_config(_DEMO, ["train.gpu=auto", "train.workers=auto", *overrides])
+    with Cluster(asked.cluster) as cluster:
         if output is None and not cluster.is_local:
             raise InputError("--output: on a cluster, give a place that all nodes can write, as in s3://bucket/runs.")
+        on_gpu = cluster.uses_gpus(asked.train.gpu)
+        workers = cluster.workers(asked.train.workers, gpu=on_gpu)
+        cluster.summon("train.workers", workers, gpu=on_gpu)
         driver, nodes = own_health(), cluster.health()
         yield _described("This machine" if cluster.is_local else "The driver", driver)
         yield from (_described(f"The node {name}", health) for name, health in nodes.items())
         require_same_versions(driver, nodes)
-        on_gpu = cluster.gpus > 0
     with _scratch(output) as folder:
         yield _tried_storage(folder)
-        settings = ["train.preset=full", "train.weights=random", "train.gpu=true"] if on_gpu else []
+        settings = settings_for_gpus(asked.train, workers) if on_gpu else []
         settings += ["train.workers=auto", f"train.steps={_STEPS}", *overrides, f"output={folder / 'run'}"]
         jobs.train(load_config(write_demo(folder / "data", 0, _IMAGES), settings), "partitioned")
     yield "All is well."
+
+
+def settings_for_gpus(asked: TrainConfig, workers: int) -> list[str]:
+    """Return overrides for the paper's model, with nothing to download, and a batch that has work for every GPU."""
+    batch = _IMAGES_PER_GPU * max(workers, _PAPERS_GPUS)
+    settings = ["train.preset=full", "train.gpu=true", f"train.batch={batch}", f"train.micro_batch={_IMAGES_PER_GPU}"]
+    return settings if asked.model else [*settings, "train.weights=random"]
 
 
 def require_same_versions(driver: Health, nodes: Mapping[str, Health]) -> None:
