@@ -1,5 +1,4 @@
 import json
-import shutil
 import statistics
 
 import pytest
@@ -9,7 +8,7 @@ from tests.support import modification_times, run_unidist, write
 from unidist.distributed.cluster import Cluster
 
 RULES = "unify={cost: rules, force: [[orchard:apple, market:gala]]}"
-BRIEF = ("train.steps=9", RULES)
+BRIEF = ("train.unified_steps=9", RULES)
 
 
 @pytest.fixture
@@ -52,18 +51,29 @@ def test_the_best_config_gives_the_best_trials_model_with_no_more_training(
     assert cli("tune", small_demo, f"output={output}", *BRIEF, search).out == outcome.out
     assert modification_times(output / "stages") == stages
 
+    tables = {name: (output / name).read_bytes() for name in ("label_space.json", "merge_costs.csv", "review.csv")}
     published = cli("run", output / "tuned.yaml")
     assert (published.code, "Training the" in published.err) == (0, False), published.err
+    assert {name: (output / name).read_bytes() for name in tables} == tables
     scores = read(output, "metrics.json")["completed" if best["candidate"]["precision"] else "unified"]
     assert {name: of_dataset["AP"] for name, of_dataset in scores.items()} == best["measurements"][-1]["aps"]
 
+    assert cli("unify", small_demo, f"output={output}", "unify.cost=rules").code == 0  # Other classes, since.
     unbroken = tmp_path / "unbroken"
-    shutil.copy(output / "label_space.json", tmp_path)
-    assert (
-        cli("run", output / "tuned.yaml", f"output={unbroken}", f"label_space={tmp_path / 'label_space.json'}").code
-        == 0
-    )
+    assert cli("run", output / "tuned.yaml", f"output={unbroken}").code == 0
     assert (unbroken / "model/weights.safetensors").read_bytes() == (output / "model/weights.safetensors").read_bytes()
+
+
+@pytest.mark.slow
+def test_each_trial_is_another_model_and_what_is_left_untried_is_named(cli, without_tune, small_demo, tmp_path):
+    search = "tune={trials: 2, learning_rates: [0.002, 0.0007], samplings: novelty, precisions: []}"
+    second_round = "complete={retrain: true, precision: 0.99}"
+
+    outcome = cli("tune", small_demo, f"output={tmp_path}", *BRIEF, search, second_round)
+
+    trials = read(tmp_path, "tune.json")["trials"]  # Without a pretrained model, `novelty` is `even`.
+    assert [(trial["candidate"]["precision"], trial["proposed"]) for trial in trials] == [(None, None), (0.99, 0)]
+    assert "2 trials leave no room for 0.0007." in outcome.err
 
 
 @pytest.mark.slow

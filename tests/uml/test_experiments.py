@@ -79,6 +79,10 @@ def test_the_experiments_give_tables_and_plots_and_are_done_once(cli, feature_co
     before = modification_times(folder.parent)
     assert cli("uml", "experiments", feature_config, *settings).out == outcome.out
     assert modification_times(folder.parent) == before
+    assert "the domain shop stands in" in outcome.out
+
+    assert cli("uml", "experiments", feature_config, *settings, "search.methods=NCM").code == 0
+    assert {file.name for file in folder.glob("*.png")} == {"bias.png", "methods.png"}
 
 
 def test_test_examples_change_no_choice(feature_config):

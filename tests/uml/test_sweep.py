@@ -86,6 +86,9 @@ def test_the_methods_can_be_chosen_and_any_winner_is_saved(cli, feature_config, 
     findings, page = results(feature_config)[0], (feature_config.parent / "out/report.html").read_text()
     assert list(findings["methods"]) == {"all": list(METHODS), "[lmnn, NCM]": ["NCM", "LMNN"]}.get(methods, [methods])
     assert all(name in outcome.out and f"<b>{name}</b> is " in page for name in findings["methods"])
+    without_neighbours = {name for name, standing in findings["methods"].items() if standing["diversity"] is None}
+    assert without_neighbours == findings["methods"].keys() & {"NCM", "Logistic"}
+    assert without_neighbours.isdisjoint(findings["bias"])
     wild = feature_config.parent / "features/wild.npz"
     predicted = [row["class"] for row in rows(cli("uml", "classify", feature_config.parent / "out", wild).out)]
     reported = findings["methods"][findings["winner"]]["test"]["unseen wild"]["accuracy"]["value"]

@@ -34,10 +34,12 @@ _SECONDS_WORTH_ACTORS = 30  # of work left: starting Ray and its actors takes ab
 class Cluster(AbstractContextManager["Cluster"]):
     """Runs work on Ray, and connects only once there is some. Leaving it undoes what that did to this process."""
 
-    def __init__(self, config: ClusterConfig | None = None) -> None:
+    def __init__(self, config: ClusterConfig | None = None, *, cpus_each: int = 1) -> None:
+        """`cpus_each` is what a process reserves in a Ray that others started. Our own shares out all its cores."""
         # `ray job submit` sets RAY_ADDRESS; a program that calls us may have connected already.
         self.is_local = not _ray_is_running() and os.environ.get("RAY_ADDRESS", "local") in {"", "local"}
         self._config = config or ClusterConfig()
+        self._cpus_each = cpus_each
         self._to_undo = ExitStack()
         self._has_connected = False
         self._actors: Actors | None = None
@@ -236,7 +238,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         # Ray gives a process as many threads as it reserves CPUs, and waits for ever for CPUs that it lacks.
         cpus: float
         if not self.is_local:
-            cpus = 1
+            cpus = self._cpus_each
         elif count <= self.cpus:
             cpus = self.cpus // count
         else:

@@ -13,7 +13,7 @@ from unidist.console import log
 from unidist.errors import InputError, SourceError
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.solve.expansion import with_fixed_classes
-from unidist.labelspace.space import LabelSpace
+from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
 from unidist.pipeline.audit_file import audit_results
@@ -295,7 +295,10 @@ def _unify(
     """Find the label space and publish it. Also return the reasons behind it, if it was learned."""
     learned = learn_space(workspace, plan, data, model) if plan.learns else None
     space = learned.review.space if learned else given_space(plan, data)
-    workspace.publish(label_space_results(plan, data, space, learned))
+    files = label_space_results(plan, data, space, learned)
+    if learned is None and workspace.has_published(results.LABEL_SPACE, label_space_bytes(space)):
+        files = {name: content for name, content in files.items() if content is not None}  # Its tables still hold.
+    workspace.publish(files)
     if learned is None:
         return space, None
     warn_of_doubts(learned.review)

@@ -89,6 +89,9 @@ class Publisher:
         if self._ledger.pending:
             self._finish_pending()
 
+    def has_published(self, name: str, data: bytes) -> bool:
+        return self._ledger.files.get(name) == checksum(data)
+
     def save_ledger(self) -> None:
         if self._ledger != self._stored:
             (self._output / FILE).write(json_bytes(self._ledger))

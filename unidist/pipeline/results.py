@@ -18,7 +18,7 @@ METRICS = "metrics.json"
 CORRESPONDENCES = "correspondences.csv"
 PREDICTIONS = "predictions"
 LABEL_ISSUES, PROPOSED_BOXES, AUDIT = OF_AUDIT = "label_issues.csv", "proposed_boxes.csv", "audit.json"
-TUNED_CONFIG, TUNING, TUNING_PAGE = OF_TUNING = "tuned.yaml", "tune.json", "tune.html"
+TUNED_SPACE, TUNED_CONFIG, TUNING, TUNING_PAGE = OF_TUNING = "tuned_space.json", "tuned.yaml", "tune.json", "tune.html"
 CHECKSUMS, THRESHOLDS, PREPROCESSOR = "checksums.json", "thresholds.json", "preprocessor_config.json"  # of a model
 MODEL_THRESHOLDS = f"{MODEL}/{THRESHOLDS}"
 SWEEP = "sweep.json"

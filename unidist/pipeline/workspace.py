@@ -40,6 +40,9 @@ class Workspace:
         assert self.publisher is not None, "only a command that holds the lease may publish"
         self.publisher.publish(files, label_space)
 
+    def has_published(self, name: str, data: bytes) -> bool:
+        return self.publisher is not None and self.publisher.has_published(name, data)
+
     @cached_property
     def on_gpu(self) -> bool:
         return self.cluster.uses_gpus(self.gpu)

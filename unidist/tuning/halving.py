@@ -21,6 +21,7 @@ class Leg:
     candidate: Candidate
     start: int  # steps
     end: int
+    peers: int  # the trials of its rung, with itself
 
 
 def rungs(steps: int, trials: int) -> list[int]:
@@ -72,7 +73,8 @@ class Halving:
             if not self._spans:
                 return
             span = self._spans.pop(0)
-            self._rung = [Leg(number, self._trials[number].candidate, *span) for number in self._going_on(span[0])]
+            numbers = self._going_on(span[0])
+            self._rung = [Leg(number, self._trials[number].candidate, *span, len(numbers)) for number in numbers]
             self._unfinished = [leg for leg in self._rung if self._stored(leg) is None]
             self.waiting = list(self._unfinished)
 

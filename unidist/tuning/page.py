@@ -11,7 +11,7 @@ TEXT_COLUMNS = 4
 def trial_table(tuning: Tuning) -> tuple[list[str], dict[int, list[str]]]:
     """Return the header, and each trial's row by its number: those that went furthest and did best first."""
     datasets = list(tuning.trials[tuning.best - 1].measurements[-1].aps)
-    header = ["trial", "status", "sampling", "tuned", "learning rate", "precision", "steps", "objective", *datasets]
+    header = ["trial", "status", "sampling", "tuned", "learning rate", "precision", "proposed", "steps", "objective"]
     rows = {}
     for number, trial in sorted(
         enumerate(tuning.trials, start=1),
@@ -19,9 +19,10 @@ def trial_table(tuning: Tuning) -> tuple[list[str], dict[int, list[str]]]:
     ):
         candidate, last = trial.candidate, trial.measurements[-1]
         settings = [candidate.tuned or "-", f"{candidate.learning_rate:g}", figure(candidate.precision, 2)]
+        settings.append(figure(trial.proposed, 0))
         aps = [figure(last.objective if last.aps else None), *(figure(last.aps.get(name)) for name in datasets)]
         rows[number] = [str(number), tuning.status(trial), candidate.sampling_text, *settings, str(last.step), *aps]
-    return header, rows
+    return header + datasets, rows
 
 
 def tuning_page(title: str, tuning: Tuning) -> bytes:

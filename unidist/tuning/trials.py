@@ -48,6 +48,7 @@ class Milestone(msgspec.Struct, frozen=True):
 class TrialRecord(msgspec.Struct):
     candidate: Candidate
     measurements: list[Milestone] = []
+    proposed: int | None = None  # the boxes that were added for a second round
 
     @property
     def objective(self) -> float:
@@ -73,16 +74,14 @@ class Tuning(msgspec.Struct):
 
     @property
     def verdict(self) -> str:
-        best, own = self.trials[self.best - 1], self.trials[0]
+        best, own, name = self.trials[self.best - 1], self.trials[0], self.objective_name
         if best is own:
-            return (
-                f"No trial beats the config's own settings, which have a {self.objective_name} of {own.objective:.3f}."
-            )
-        of_own = "diverged" if self.status(own) == "diverged" else f"have {own.objective:.3f}"
-        return (
-            f"Trial {self.best} is the best, with a {self.objective_name} of {best.objective:.3f}: {best.candidate}. "
-            f"The config's own settings {of_own}."
-        )
+            return f"No trial beats one training with the config's own settings: its {name} is {own.objective:.3f}."
+        of_own = "diverged" if self.status(own) == "diverged" else f"has {own.objective:.3f}"
+        verdict = f"Trial {self.best} is the best, with a {name} of {best.objective:.3f}: {best.candidate}. "
+        if best.proposed is not None:
+            verdict += f"It has twice the steps, and {best.proposed:,} proposed boxes. "
+        return f"{verdict}One training with the config's own settings {of_own}."
 
 
 def first_candidates(

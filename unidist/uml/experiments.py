@@ -47,7 +47,7 @@ class Measurement(msgspec.Struct, frozen=True):
     mixed: bool  # whether the selection could mix in the Euclidean metric, as a sweep does and the paper does not
     tested_on: str
     accuracy: float
-    diversity: float
+    diversity: float | None
     parameters: dict[str, int | float]
     training_examples: int
 

@@ -143,7 +143,7 @@ class SearchConfig(Settings):
     c1: Values | None = None
     """The paper's C1, in place of `trace`. Useful values are 1e3 to 1e5."""
     ratio: Annotated[tuple[NonNegativeFloat, ...], OneOrMore] = (0.03, 0.1, 0.3, 1)
-    """C2 / C1. A ratio of 0 is SML, which is always tried."""
+    """C2 / C1. A ratio of 0 is SML, which is a method of its own."""
     eta: Values = (0.3,)
     """The width of the sigmoid on diversity."""
     k: Annotated[tuple[PositiveInt, ...], OneOrMore, Field(min_length=1)] | None = None

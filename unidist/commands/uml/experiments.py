@@ -9,4 +9,4 @@ def experiments(config: ConfigFile, overrides: Overrides = None, overwrite: Over
     from unidist.uml.stages.experiments import run_experiments
 
     settings = read_sweep_config(config, overrides)
-    print_experiments(run_experiments(settings, overwrite=overwrite), settings.output)
+    print_experiments(run_experiments(settings, overwrite=overwrite), settings.output, settings.web.domain)

@@ -7,15 +7,16 @@ from functools import partial
 
 from msgspec import structs
 
+from unidist.completion.suggestions import proposals_in
 from unidist.config import Config, config_bytes
 from unidist.console import log
 from unidist.distributed.cluster import Cluster
 from unidist.errors import DivergenceError, InputError, TrainingError, suggest
-from unidist.labelspace.space import LabelSpace
+from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.models.architecture import Tuned
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
-from unidist.pipeline.plan import Plan
+from unidist.pipeline.plan import Plan, plan_run
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.completion import complete_data
 from unidist.pipeline.stages.evaluation import find_correspondences, scores_by_dataset, unseen_scores
@@ -42,6 +43,8 @@ class TrialInputs:
     space: LabelSpace
     gpu: bool
     workers: int  # of each trial
+    at_once: int
+    local_cpus: int | None  # of the one machine that the trials share, if there is no cluster
 
     def config_of(self, candidate: Candidate) -> Config:
         train: dict[str, object] = {"learning_rate": candidate.learning_rate, "sampling": candidate.sampling}
@@ -52,6 +55,10 @@ class TrialInputs:
             "complete": self.config.complete.model_copy(update=complete),
         }
         return self.config.model_copy(update=changes)
+
+    def cpus_of_worker(self, leg: Leg) -> int:
+        """A machine's cores are shared out among the trials of a rung, so that its last few leave none idle."""
+        return max((self.local_cpus or 0) // (min(self.at_once, leg.peers) * self.workers), 1)
 
     def training(self, workspace: Workspace, candidate: Candidate) -> Training:
         """Return a candidate's last training. With a `precision`, its first must be finished."""
@@ -81,28 +88,26 @@ def tune_detector(workspace: Workspace, plan: Plan, data: CheckedData, space: La
     config = _with_one_training(workspace, plan, data, space)
     own, settings = sole_training(workspace, config, data, space), config.tune
     steps = own.recipe.steps
-    room = workspace.cluster.workers("auto", gpu=workspace.on_gpu)
-    workers = min(workspace.worker_count, len(own.recipe.micro_batches))
-    inputs = TrialInputs(
-        config, data, space, workspace.on_gpu, min(workers, room) if workspace.cluster.is_local else workers
-    )
-    at_once = max(room // inputs.workers, 1) if settings.at_once == "auto" else settings.at_once
+    inputs = _placed(own)
 
-    candidates = _candidates(own)
+    candidates = _distinct(workspace, inputs, _candidates(own))
     stops = rungs(steps, len(candidates)) if settings.early_stopping else [steps]
-    trials = _run(workspace, inputs, candidates, 1, stops, at_once)
+    trials = _run(workspace, inputs, candidates, 1, stops)
     finished = [trial for trial in trials if trial.measurements[-1].step == steps and trial.measurements[-1].aps]
     if not finished:
         raise TrainingError("Every trial diverged. Give lower tune.learning_rates.")
 
     leader = max(finished, key=lambda trial: trial.objective)
-    seconds = _run(workspace, inputs, _second_rounds(workspace, inputs, leader), len(trials) + 1, [2 * steps], at_once)
-    trials += [TrialRecord(each.candidate, [leader.measurements[-1], *each.measurements]) for each in seconds]
+    for second in _run(workspace, inputs, _second_rounds(workspace, inputs, leader), len(trials) + 1, [2 * steps]):
+        completed = inputs.training(workspace, second.candidate).completed.values()
+        proposed = sum(1 for targets in completed for _ in proposals_in(targets, space))
+        trials.append(TrialRecord(second.candidate, [leader.measurements[-1], *second.measurements], proposed))
     best = max([leader, *trials[len(candidates) :]], key=lambda trial: trial.objective)
 
     tuning = Tuning(FORMAT, settings.unseen, steps, trials.index(best) + 1, trials)
     workspace.publish(
         {
+            **({results.TUNED_SPACE: label_space_bytes(space)} if plan.learns else {}),
             results.TUNED_CONFIG: config_bytes(inputs.config_of(best.candidate)),
             results.TUNING: json_bytes(tuning),
             results.TUNING_PAGE: tuning_page(config.output.name, tuning),
@@ -130,7 +135,7 @@ def run_leg(inputs: TrialInputs, leg: Leg) -> Iterator[Mapping[str, float]]:
     """Train a leg with Ray Train, score its model, and store the APs. This is what a Ray Tune trial runs."""
     config = inputs.config
     log.info("Trial %d, to step %d: %s.", leg.number, leg.end, leg.candidate)
-    with Cluster(config.cluster) as cluster:
+    with Cluster(config.cluster, cpus_each=inputs.cpus_of_worker(leg)) as cluster:
         workspace = Workspace(
             config.output, cluster, None, inputs.gpu, inputs.workers, precision=config.train.precision
         )
@@ -160,14 +165,30 @@ def _aps(training: Training) -> dict[str, float]:
 
 
 def _with_one_training(workspace: Workspace, plan: Plan, data: CheckedData, space: LabelSpace) -> Config:
-    """Return the config that trains on the output's label space, for the same steps whatever is tuned."""
+    """Return the config that trains on a copy of the label space, for the same steps whatever is tuned."""
     config = plan.config
+    if plan_run(config, trains_partitioned=True).has_partitioned_model:
+        config = config.model_copy(update={"train": config.train.model_copy(update={"unified_steps": None})})
     if plan.learns:
-        train = config.train.model_copy(update={"unified_steps": None})  # Those follow a partitioned model.
-        config = config.model_copy(update={"label_space": config.output / results.LABEL_SPACE, "train": train})
+        config = config.model_copy(update={"label_space": config.output / results.TUNED_SPACE})
     recipe = sole_training(workspace, config, data, space).recipe
     length = {"steps": recipe.steps, "unified_steps": None, "batch": recipe.batch}
     return config.model_copy(update={"train": config.train.model_copy(update=length)})
+
+
+def _placed(own: Training) -> TrialInputs:
+    """Work out how many workers a trial has, and how many trials run side by side."""
+    workspace, cluster, wanted = own.workspace, own.workspace.cluster, own.config.tune.at_once
+    room = cluster.workers("auto", gpu=workspace.on_gpu)
+    workers = min(workspace.worker_count, len(own.recipe.micro_batches))
+    at_once = max(room // workers, 1)
+    if cluster.is_local:
+        workers, at_once = min(workers, room), at_once if wanted == "auto" else min(wanted, at_once)
+    elif wanted != "auto":
+        cluster.require("tune.at_once", wanted * workers, gpu=workspace.on_gpu)
+        at_once = wanted
+    cpus = cluster.cpus if cluster.is_local else None
+    return TrialInputs(own.config, own.data, own.space, workspace.on_gpu, workers, at_once, cpus)
 
 
 def _candidates(own: Training) -> list[Candidate]:
@@ -181,20 +202,32 @@ def _candidates(own: Training) -> list[Candidate]:
     if len(own.data.splits("train")) > 1 and has_choice_of_parts:
         samplings.append("novelty")
     parts: Sequence[Tuned | None] = ("transformer", "all") if has_choice_of_parts and own.workspace.on_gpu else [tuned]
-    return first_candidates(
+    candidates = first_candidates(
         Candidate(rate, train.sampling, tuned),
         settings.learning_rates or rates,
         settings.samplings or samplings,
         settings.tuned or parts,
         settings.trials,
     )
+    listed = {"learning_rate": settings.learning_rates, "sampling": settings.samplings, "tuned": settings.tuned}
+    for key, values in listed.items():
+        if untried := [str(value) for value in values if all(getattr(each, key) != value for each in candidates)]:
+            log.warning("tune.trials: %d trials leave no room for %s. Raise it.", len(candidates), ", ".join(untried))
+    return candidates
 
 
 def _second_rounds(workspace: Workspace, inputs: TrialInputs, leader: TrialRecord) -> list[Candidate]:
-    """Return the leader at each precision that gives other boxes, since equal boxes would train the same model."""
+    """Return the leader at each precision, with the config's own if it has a second round."""
+    complete = inputs.config.complete
+    precisions = {*inputs.config.tune.precisions, *([complete.precision] if complete.retrain else ())}
+    candidates = [structs.replace(leader.candidate, precision=each) for each in sorted(precisions, reverse=True)]
+    return _distinct(workspace, inputs, candidates)
+
+
+def _distinct(workspace: Workspace, inputs: TrialInputs, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Keep the first of those that would train the same model, as two precisions with the same boxes do."""
     by_model: dict[str, Candidate] = {}
-    for precision in sorted(inputs.config.tune.precisions, reverse=True):
-        candidate = structs.replace(leader.candidate, precision=precision)
+    for candidate in candidates:
         by_model.setdefault(inputs.training(workspace, candidate).model.stage.folder.name, candidate)
     return list(by_model.values())
 
@@ -205,14 +238,13 @@ def _run(
     candidates: Sequence[Candidate],
     first_number: int,
     stops: Sequence[int],
-    at_once: int,
 ) -> list[TrialRecord]:
     trials = {number: TrialRecord(candidate) for number, candidate in enumerate(candidates, start=first_number)}
     search = Halving(trials, stops, partial(_stored, workspace, inputs))
     for leg in search.waiting:
         _compute_what_is_shared(inputs.training(workspace, leg.candidate))
     if not search.finished:
-        workspace.cluster.tune(run_leg, inputs, search, at_once, trains=True)
+        workspace.cluster.tune(run_leg, inputs, search, inputs.at_once, trains=True)
     for trial in trials.values():
         for stop in stops[:-1]:
             paused = inputs.training(workspace, trial.candidate).part(0, stop)

@@ -15,8 +15,8 @@ PLOTS = ("bias.png", "training.png", "selection.png", "methods.png")
 _PANELS_PER_ROW = 4
 
 
-def experiment_plots(results: ExperimentResults) -> dict[str, bytes]:
-    """Return the content of each of `PLOTS`."""
+def experiment_plots(results: ExperimentResults) -> dict[str, bytes | None]:
+    """Return the content of each of `PLOTS`. Two are about UML, and None if that was not tried."""
     summary = Summary(results)
     usual = "web" if "web" in summary.selections else "seen"
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
@@ -26,7 +26,8 @@ def experiment_plots(results: ExperimentResults) -> dict[str, bytes]:
             _curves(summary, "UML, by the examples that choose", {name: ("UML", name) for name in summary.selections}),
             _curves(summary, f"All chosen on {usual} examples", {name: (name, usual) for name in summary.methods}),
         ]
-        return dict(zip(PLOTS, map(_png, figures), strict=True))
+        plots: dict[str, bytes | None] = dict(zip(PLOTS, map(_png, figures), strict=True))
+    return plots if "UML" in summary.methods else plots | dict.fromkeys(PLOTS[1:3])
 
 
 def _bias_matrix(summary: Summary) -> Figure:

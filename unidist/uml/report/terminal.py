@@ -41,7 +41,7 @@ def _with_interval(accuracy: Estimate) -> str:
     return f"{100 * accuracy.value:.1f} ({100 * accuracy.low:.0f}-{100 * accuracy.high:.0f})"
 
 
-def print_experiments(results: ExperimentResults, output: Location) -> None:
+def print_experiments(results: ExperimentResults, output: Location, stand_in: str | None) -> None:
     summary = Summary(results)
     print("SML's accuracy in %, trained on one domain and tested on each:")
     matrix = zip(summary.domains, summary.bias_matrix(), strict=True)
@@ -60,6 +60,8 @@ def print_experiments(results: ExperimentResults, output: Location) -> None:
     print_table(["chosen on", "size", *summary.methods], rows, text_columns=1)
     print("`mixed` could also mix in the Euclidean metric, as a sweep does.")
     _print_claims(summary)
+    if stand_in:
+        print(f"These are no images from a web search: the domain {stand_in} stands in for those.")
     print(f"The measurements and the plots are in {output / FOLDER}")
 
 

@@ -89,6 +89,8 @@ def require_torch() -> None:
 def offered_backbones(config: SweepConfig) -> list[Backbone]:
     require_torch()
     features, run = config.features, config.examples.run
+    if not features.model_fields_set & {"backbone", "weights"}:
+        log.info("The backbone is %s. With features.backbone=auto, a vision transformer is tried too.", _TIMM_MODEL)
     names = []
     for name in map(str, features.backbone):
         names += [*_model_of_label_spaces(run), _TIMM_MODEL] if name == "auto" else [name]

@@ -30,7 +30,7 @@ class Standing(msgspec.Struct):
     parameters: dict[str, int | float]
     identity_share: float
     neighbours: int
-    diversity: float
+    diversity: float | None
     validation: Score
     test: dict[str, Score]  # never used to choose
 
@@ -92,7 +92,7 @@ def conclude(
     winner = max(accuracies, key=accuracies.__getitem__)
     statuses = [outcome.status for outcome in outcomes]
     counts = {status: statuses.count(status) for status in get_args(TrialStatus)}
-    shown: tuple[Method, ...] = ("Euclidean", winner)
+    shown: tuple[Method, ...] = ("Euclidean", winner) if classifiers[winner].prototypes is None else ("Euclidean",)
     bias = {method: bias_matrix(classifiers[method], tests.values()) for method in shown if method in classifiers}
     has_tried_uml = any(outcome.trial.method == "UML" for outcome in outcomes)
     judgement = _judge(accuracies, classifiers, tests) if has_tried_uml else f"{winner} validates best."
@@ -153,7 +153,7 @@ def bias_matrix(classifier: Classifier, tests: Iterable[Examples]) -> dict[str, 
     matrix: dict[str, dict[str, float | None]] = {}
     for home in classifier.train.domain_names:
         train = classifier.train.of_domain(home)
-        voters = replace(classifier, train=train, neighbours=min(_BIAS_NEIGHBOURS, len(train)), prototypes=None)
+        voters = replace(classifier, train=train, neighbours=min(_BIAS_NEIGHBOURS, len(train)))
         matrix[home] = {}
         for name, examples in tested.items():
             known = examples.in_classes_of(train)

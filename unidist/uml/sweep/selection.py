@@ -67,8 +67,10 @@ class Classifier:
     def hits(self, queries: Examples) -> Flags:
         return self.hits_by_k(queries)[:, -1]
 
-    def diversity(self) -> float:
-        """Return the diversity of the training examples' neighbourhoods under this metric."""
+    def diversity(self) -> float | None:
+        """Return the diversity of the training examples' neighbourhoods, if this classifier goes by those."""
+        if self.prototypes is not None:
+            return None
         return diversity(self.train.features @ self.factor.T, self.train.classes, self.train.domains)
 
 
