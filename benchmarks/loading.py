@@ -18,7 +18,7 @@ from unittest import mock
 
 import torch
 
-from benchmarks.throughput import IMAGES, make_job, write_data
+from benchmarks.throughput import IMAGES, Case, make_job, write_data
 from unidist.data.images.cache import ImageCache
 from unidist.distributed import local
 from unidist.storage.local import LocalLocation
@@ -103,7 +103,7 @@ def seconds_of_a_miss(job: TrainingJob, cached: int) -> float:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     write_data(Path(sys.argv[1]))
-    job = make_job(sys.argv[1], 16, sys.argv[1])
+    job = make_job(sys.argv[1], Case("cpu", "float32", 1, 16), sys.argv[1])
     for count in CACHED:
         print(f"a miss among {count:,} cached images: {1000 * seconds_of_a_miss(job, count):.2f} ms")
     for load in (ours, data_loader, ray_data):

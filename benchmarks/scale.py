@@ -50,7 +50,7 @@ def requests(prefix: str) -> None:
         for file in data.iterdir():
             (locate(prefix) / "data" / file.name).write(file.read_bytes())
         counts.clear()
-        job = throughput.make_job(f"{prefix}/data", 8, scratch)
+        job = throughput.make_job(f"{prefix}/data", throughput.Case("cpu", "float32", 1, 8), scratch)
         print(f"checking {throughput.IMAGES} images: {dict(counts)}")
         for title, room in (("without a cache", 0), ("with room for all", 10**9)):
             counts.clear()
