@@ -80,7 +80,7 @@ class Tuning(msgspec.Struct):
         of_own = "diverged" if self.status(own) == "diverged" else f"has {own.objective:.3f}"
         verdict = f"Trial {self.best} is the best, with a {name} of {best.objective:.3f}: {best.candidate}. "
         if best.proposed is not None:
-            verdict += f"It has twice the steps, and {best.proposed:,} proposed boxes. "
+            verdict += f"It has twice the steps; the number of boxes proposed was {best.proposed:,}. "
         return f"{verdict}One training with the config's own settings {of_own}."
 
 
