@@ -115,6 +115,13 @@ def test_detect_fails_when_nothing_can_be_read(cli, run, tmp_path, name):
     assert [file.name for file in tmp_path.iterdir()] == ["in"]
 
 
+def test_detect_refuses_gpus_that_the_machine_lacks(cli, run, files, tmp_path):
+    too_many = torch.cuda.device_count() + 1
+    outcome = cli("detect", run, files[0], "--gpu", "--workers", too_many, "--output", tmp_path / "found.json")
+    assert (outcome.code, contents(tmp_path)) == (2, {})
+    assert f"torch sees {too_many - 1}. Ask for fewer, or leave the flag out." in outcome.err
+
+
 def test_detect_resumes_its_shards_on_ray(cli, run, files, bucket, tmp_path, monkeypatch):
     for file in files:
         (bucket / "new" / file.name).write(file.read_bytes())

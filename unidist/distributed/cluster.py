@@ -54,7 +54,8 @@ class Cluster(AbstractContextManager["Cluster"]):
 
     def require(self, setting: str, count: int, *, gpu: bool = False) -> None:
         """Refuse a `setting` that asks for more processes than this cluster can ever have."""
-        advice = "Ask for fewer, or set `gpu` to false." if gpu else "Ask for fewer."
+        without_gpus = "leave the flag out" if setting == "--gpu" else "set `gpu` to false"
+        advice = f"Ask for fewer, or {without_gpus}." if gpu else "Ask for fewer."
         if self.is_local:
             if gpu and count > self.gpus:
                 raise InputError(f"{setting}: {count} GPUs are needed, and torch sees {self.gpus}. {advice}")
