@@ -3,7 +3,7 @@
 Usage: local.py [COMMAND [ARGUMENT...]]
 
 The bucket `unidist` keeps its content in runs/cluster/. The keys and Ray's token are new each time, and are only
-in the command's environment.
+in the command's environment. Ray's own logs are below $RAY_TMPDIR there.
 """
 
 import os
@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -73,6 +74,8 @@ def main(command: list[str]) -> int:
     os.environ.update(
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         RAY_AUTH_MODE="token",
+        # `ray start` leaves its address in Ray's folder, and in the usual one every later `ray.init()` would try it.
+        RAY_TMPDIR=tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("RAY_TMPDIR", "/tmp")),
         RAY_API_SERVER_ADDRESS=f"http://127.0.0.1:{dashboard}",
         AWS_ENDPOINT_URL=f"http://{store}",
         AWS_ACCESS_KEY_ID=BUCKET,

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -65,7 +66,8 @@ def test_an_interrupted_run_leaves_a_checkpoint_and_no_process_and_has_contacted
 def test_the_count_of_attempts_would_notice_a_plain_ray(tmp_path):
     if not is_isolated():
         skip_unless_in_ci("needs a network namespace of its own")
-    before, program = attempts_to_leave(), "import ray, time; ray.init(include_dashboard=False); time.sleep(5)"
+    before = attempts_to_leave()
+    program = "import ray, time; ray.init('local', include_dashboard=False); time.sleep(5)"
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"HOME": tmp_path}, check=True)
     assert attempts_to_leave() > before
 
@@ -81,11 +83,13 @@ def test_the_local_cluster_runs_a_job_and_goes_away(small_demo, tmp_path):
         "train.unified_steps=2",
     ]
     submit = ["ray", "job", "submit", "--runtime-env", "jobs/runtime_env.yaml", "--", *job]
-    variables, before = os.environ | {"UNIDIST_CLUSTER": tmp_path}, set(psutil.process_iter())
-    process = subprocess.run(
-        [sys.executable, "cluster/local.py", *submit], cwd=ROOT, env=variables, capture_output=True, text=True
-    )
-    assert "The results are in s3://unidist/run" in process.stdout, process.stdout + process.stderr
+    with TemporaryDirectory(dir="/tmp") as ray_folder:  # tmp_path is too long for Ray's sockets
+        variables = os.environ | {"UNIDIST_CLUSTER": tmp_path, "RAY_TMPDIR": ray_folder}
+        process = subprocess.run(
+            [sys.executable, "cluster/local.py", *submit], cwd=ROOT, env=variables, capture_output=True, text=True
+        )
+        assert "The results are in s3://unidist/run" in process.stdout, process.stdout + process.stderr
+        assert not Path(ray_folder, "ray/ray_current_cluster").exists()  # The next `ray.init()` would wait for it.
     assert not [
-        own for own in set(psutil.process_iter()) - before if is_running(own) and str(tmp_path) in str(own.environ())
+        own for own in psutil.process_iter(["environ"]) if is_running(own) and str(tmp_path) in str(own.info["environ"])
     ]
