@@ -52,9 +52,8 @@ class Cluster(AbstractContextManager["Cluster"]):
         with self._to_undo:
             self._release_actors()
 
-    def require(self, setting: str, count: int, *, gpu: bool = False) -> None:
+    def require(self, setting: str, count: int, *, gpu: bool = False, without_gpus: str = "set `gpu` to false") -> None:
         """Refuse a `setting` that asks for more processes than this cluster can ever have."""
-        without_gpus = "leave the flag out" if setting == "--gpu" else "set `gpu` to false"
         advice = f"Ask for fewer, or {without_gpus}." if gpu else "Ask for fewer."
         if self.is_local:
             if gpu and count > self.gpus:

@@ -109,7 +109,7 @@ def _detect_in_shards(
     )
     with Cluster() as cluster:
         if gpu:
-            cluster.require("--gpu", workers or 1, gpu=True)
+            cluster.require("--gpu", workers or 1, gpu=True, without_gpus="leave the flag out")
         wants_actors = workers or (workers is None and (gpu or len(names) >= _FILES_WORTH_RAY))
         if wants_actors and _is_shared(cluster, [detector.published.folder, job.folder / names[0]], job, scratch):
             gpu = gpu or cluster.gpus > 0
