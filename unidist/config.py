@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Any, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -31,10 +31,6 @@ class JobConfig(Settings):
     """Where results go: a folder or s3://bucket/prefix. The default is runs/ and the config's name."""
     root: LocationSetting
     """Where relative inputs start: the config's folder unless set."""
-    identify_images: Literal["size", "content"] = "size"
-    """How a changed image is noticed. `content` also notices one of equal name and size, but reads all images in
-    every command.
-    """
     cluster: ClusterConfig = ClusterConfig()
     """For a job that is submitted to a cluster."""
 
@@ -163,6 +159,7 @@ def load_job(file: Location, overrides: Sequence[str], job: type[Job]) -> Job:
     for override in overrides:
         _apply(override, values)
     values = _without_empty(values)
+    values.pop("identify_images", None)  # Stored configs have it. Images are always known by their content.
     for key, default in (("root", "."), ("output", f"runs/{file.name.rpartition('.')[0] or file.name}")):
         value = values.get(key, default)
         if isinstance(value, str) and value:

@@ -16,7 +16,6 @@ from tests.support import coco, kinds, read_dataset, write
 from tests.uml.planted import drawing, jpeg
 from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.images.decoding import load_image
-from unidist.data.images.inspection import inspect_here
 from unidist.data.settings import DatasetConfig
 from unidist.storage import locate
 
@@ -90,28 +89,20 @@ def test_importing_leaves_pillows_warnings_alone():
     assert "DecompressionBomb" not in filters
 
 
-@pytest.mark.parametrize("by_content", [False, True])
-def test_a_replaced_image_of_the_same_size_is_noticed_only_by_content(tmp_path, by_content):
+def test_an_image_is_known_by_its_content(tmp_path):
     content = coco(["cat"], [], images=2, size=8)
     content["images"][1]["file_name"] = "2.bmp"  # The first is missing.
     write(tmp_path / "a.json", content)
     settings = {"val": {"annotations": "a.json"}, "skip_missing": True}
     config = DatasetConfig.model_validate(settings, context=locate(tmp_path))
-    digests, inspected, expected = set(), [], []
-
-    def inspect(title, folder, files):
-        inspected.append(files)
-        return inspect_here(title, folder, files)
-
+    digests = []
     for colour in ("red", "blue", "red"):
         Image.new("RGB", (8, 8), colour).save(tmp_path / "2.bmp")
-        checksum = sha256((tmp_path / "2.bmp").read_bytes()).hexdigest()
-        (dataset,), _ = read_datasets({"set": config}, ReadOptions(inspect=inspect, by_content=by_content))
-        digests.add(dataset.splits["val"].images_digest())
-        expected.append([("2.bmp", 246, checksum) if by_content else ("2.bmp", 246)])
-
-    assert inspected == expected
-    assert len(digests) == (2 if by_content else 1)
+        (dataset,), _ = read_datasets({"set": config}, ReadOptions())
+        split = dataset.splits["val"]
+        assert split.images.checksum.to_pylist() == [sha256((tmp_path / "2.bmp").read_bytes()).hexdigest()]
+        digests.append(split.images_digest())
+    assert digests[0] == digests[2] != digests[1]
 
 
 @pytest.fixture

@@ -156,7 +156,7 @@ def test_the_head_is_lost(case, testbed):
 
 @thorough
 def test_the_driver_is_killed_in_each_later_stage(trained_case, testbed):
-    stages = ("pictures", "predict", "evidence", "costs", "bootstrap", "solve", "merged", "unified")
+    stages = ("images", "predict", "evidence", "costs", "bootstrap", "solve", "merged", "unified")
     for part in (*(f"/stages/{name}/" for name in stages), "/model/weights", "/stages/score/"):
         killed = testbed.gate.on_write(part, testbed.kill_driver)
         trained_case.submit().fails()

@@ -116,20 +116,24 @@ def test_the_published_models_preset_outranks_the_recorded_one(release):
     assert resolve_preset(workspace, config, trains=False).train.preset == "full"
 
 
-def test_an_image_of_the_same_name_and_size_is_noticed_by_its_content(cli, release, monkeypatch):
-    def stage_of_training(*overrides):
-        folders = []
-        monkeypatch.setattr(Cluster, "train", lambda _, loop, job, *__, **___: folders.append(job.folder.name))
-        cli("train", release / "run.yaml", "train.seed=1", *overrides)
-        return folders[0]
+@pytest.mark.parametrize("output", ["run", "new"], ids=["a release's output", "a new output"])
+def test_an_image_rewritten_at_the_same_size_is_trained_on(cli, release, monkeypatch, output):
+    def stop(_, loop, job, *__, **___):
+        raise Planned(job.folder.name)
 
+    def stage_of_training(content):
+        file.write_bytes(content)
+        with pytest.raises(Planned) as planned:
+            cli("train", release / "run.yaml", "train.seed=1", f"output={release / output}")
+        return str(planned.value)
+
+    monkeypatch.setattr(Cluster, "train", stop)
     file = release / "data/orchard/images/train0000.png"
-    image = Image.open(file).copy()
-    image.save(file, "BMP")
-    before = stage_of_training(), stage_of_training("identify_images=content")
-    image.rotate(90).save(file, "BMP")
-    assert stage_of_training() == before[0]
-    assert stage_of_training("identify_images=content") != before[1]
+    original = file.read_bytes()
+    Image.open(file).rotate(180).quantize(4).save(file)
+    turned = file.read_bytes().ljust(len(original), b"\0")
+    assert len(turned) == len(original)
+    assert stage_of_training(original) == stage_of_training(original) != stage_of_training(turned)
 
 
 def test_a_baseline_does_not_start_from_the_runs_model(release):

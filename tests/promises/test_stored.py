@@ -29,7 +29,8 @@ def test_a_run_is_found_finished_and_keeps_its_results(cli, release, no_workers,
     assert outcome.code == 0, outcome.err
     now = modification_times(release / "run/stages")
     assert stages.items() <= now.items()
-    assert {file.name for file in now.keys() - stages} <= {"copies.npz", "manifest.json", "warned.txt"}  # of the check
+    added = {file.relative_to(release / "run/stages").parts[0] for file in now.keys() - stages}
+    assert added <= {"images", "adopted", "copies", "warned.txt", "crops"}  # of the check and the report
     after = contents(release / "run")
     kept = [name for name in before if name in RESULTS or name.startswith(("model/", "best/", "predictions/"))]
     assert len(kept) == 21
@@ -43,7 +44,7 @@ def test_a_label_space_from_result_files_is_found_finished(release):
     assert len(space.classes) == 5
     after = modification_times(release / "results/stages")
     assert stages.items() <= after.items()
-    assert {file.parents[1].name for file in after.keys() - stages} <= {"crops", "lambdas"}  # for the report
+    assert {file.parents[1].name for file in after.keys() - stages} <= {"images", "adopted", "crops", "lambdas"}
     assert (release / "results/merge_costs.csv").read_bytes() == published["merge_costs.csv"]
 
 

@@ -219,18 +219,17 @@ def test_a_users_file_is_replaced_only_when_asked(cli, feature_config, ran, comm
     assert [bystander.read_text() for bystander in bystanders] == ["mine", "mine"]
 
 
-def test_by_content_an_image_of_equal_name_and_size_is_noticed(cli, folder_of_images, backbone):
+def test_an_image_of_equal_name_and_size_is_noticed(cli, folder_of_images, backbone):
     image = folder_of_images / "day/red/extra.bmp"
     settings = {"output": "out", "examples": {"pictures": "pictures"}, "features": backbone, "validation": "seen"}
     config = write(folder_of_images.parent / "sweep.yaml", settings | {"search": {"trace": 10, "ratio": 0.1}})
 
-    def count_features_after(seed, identify_by):
+    def count_features_after(seed):
         drawing(seed).save(image)
-        assert cli("uml", "sweep", config, f"identify_images={identify_by}").code == 0
+        assert cli("uml", "sweep", config).code == 0
         return len(list((config.parent / "out/stages/features").iterdir()))
 
-    assert [count_features_after(seed, "size") for seed in (100, 101)] == [1, 1]
-    assert [count_features_after(seed, "content") for seed in (100, 100, 101)] == [2, 2, 3]
+    assert [count_features_after(seed) for seed in (100, 100, 101)] == [1, 1, 2]
 
 
 def test_the_web_domain_only_chooses(cli, feature_config):

@@ -46,7 +46,6 @@ class ReadOptions:
     duplicates: Duplicates = "warn"
     keep_empty: bool = False  # boxes without area and repeated ones, which the benchmarks' own tools count as objects
     most_per_kind: int = SHOWN_PER_KIND
-    by_content: bool = False  # tell images apart by their checksums, and not only by name and size
 
 
 def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tuple[list[Dataset], list[Problem]]:
@@ -120,9 +119,7 @@ def _checked(reading: Reading, request: SplitSource, options: ReadOptions, probl
         if config.holdouts and request.is_training:  # The draw goes by the names, so they must be the same either way.
             annotations = with_listed_files(annotations)
     elif len(annotations.images) and annotations.image_folder:
-        annotations, missing = check_images(
-            annotations, options.inspect, problems, skip_missing=config.skip_missing, by_content=options.by_content
-        )
+        annotations, missing = check_images(annotations, options.inspect, problems, skip_missing=config.skip_missing)
     elif len(annotations.images):
         message = "Found no images for %s, so its annotations are checked alone. `images` names their folder."
         log.info(message, annotations.title)

@@ -55,7 +55,7 @@ class Images(Columns):
     file: pa.Array  # relative to the folder of images
     size: Indices  # (n, 2): width and height; 0 where unknown
     bytes: Indices  # 0 until the images have been found
-    checksum: pa.Array  # of the file's content; null unless images are identified by content
+    checksum: pa.Array  # of the file's content; null until it is inspected, and in images that `migration` adopts
     thumbnail: NDArray[np.uint8]  # (n, 256) while duplicates are looked for, else (n, 0)
     is_unturned: Flags  # It has an EXIF turn, and its boxes were drawn without that.
 

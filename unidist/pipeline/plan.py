@@ -54,7 +54,7 @@ class Plan:
     @property
     def needs_images(self) -> bool:
         """Whether the label space needs all images checked. The crops' witness opens only those that it samples."""
-        return self.has_partitioned_model or (self.hears_witnesses and self.config.identify_images == "content")
+        return self.has_partitioned_model
 
     @property
     def detector_settings(self) -> UnifyConfig:

@@ -59,11 +59,11 @@ class Location(ABC):
 
         The `expected` names change no result. They tell a store how to cut a long listing into parts.
         """
-        return {name: stamp.size for name, stamp in sorted(self._list_in_parts(expected))}
+        return {name: stamp.size for name, stamp in self.stamps(expected).items()}
 
-    def stamps(self) -> dict[str, Stamp]:
-        """Return the stamp of every file below this folder, by relative name, in sorted order."""
-        return dict(sorted(self._list()))
+    def stamps(self, expected: Sequence[str] = ()) -> dict[str, Stamp]:
+        """Like `files`, with each file's stamp in place of its size."""
+        return dict(sorted(self._list_in_parts(expected)))
 
     def write(self, data: bytes) -> None:
         """Replace the file in one step: a reader sees all of the old content or all of the new."""

@@ -9,34 +9,30 @@ from PIL import Image
 
 from unidist.data.checks.problems import Problems, Severity
 from unidist.data.images.decoding import ImageFinder
-from unidist.data.images.inspection import TOO_LARGE, UNDECODABLE, WHOLE, ImageFile, Inspect, checksums_of
+from unidist.data.images.inspection import TOO_LARGE, UNDECODABLE, WHOLE, Inspect
 from unidist.data.table import Annotations, Arrays, Flags, Images, Indices
 
 
 def check_images(
-    annotations: Annotations, inspect: Inspect, problems: Problems, *, skip_missing: bool, by_content: bool
+    annotations: Annotations, inspect: Inspect, problems: Problems, *, skip_missing: bool
 ) -> tuple[Annotations, Indices]:
     """Find and open each image's file, and fill in what it tells. Also return the rows that have no file."""
     folder, images = annotations.image_folder, annotations.images
     assert folder is not None
     given = images.file.to_pylist()
-    bytes_by_name = folder.files(expected=given)
-    if not bytes_by_name:
+    stamps = folder.stamps(expected=given)
+    if not stamps:
         problems.error("missing-image", folder, None, "this folder is missing or empty. Check `images`.")
         return annotations, np.zeros(0, int)
-    names, found = _find_files(annotations, given, ImageFinder(bytes_by_name), skip_missing, problems)
+    names, found = _find_files(annotations, given, ImageFinder(stamps), skip_missing, problems)
     missing = np.setdiff1d(np.arange(len(images)), found)
     if not len(found):
         return annotations, missing
 
     found_names = [names[row] for row in found.tolist()]
-    files: list[ImageFile] = [(name, bytes_by_name[name]) for name in found_names]
-    checksums = images.checksum
-    if by_content:
-        checksum_by_name = checksums_of(annotations.title, folder, found_names)
-        files = [(name, bytes_by_name[name], checksum_by_name[name]) for name in found_names]
-        checksums = pa.array([checksum_by_name.get(name) for name in names], pa.string())
-    seen = inspect(annotations.title, folder, files)
+    seen = inspect(annotations.title, folder, [(name, stamps[name]) for name in found_names])
+    checksum_by_name = dict(zip(found_names, seen["checksum"].astype(str).tolist(), strict=True))
+    checksums = pa.array([checksum_by_name.get(name) or None for name in names], pa.string())
     stated = images.size[found]
     is_unturned = np.zeros(len(images), bool)
     is_unturned[found] = _report_faults(annotations, found_names, stated, seen, problems)
@@ -44,7 +40,7 @@ def check_images(
     size = images.size.copy()
     size[found] = np.where(stated > 0, stated, seen["size"])
     file_bytes = images.bytes.copy()
-    file_bytes[found] = [bytes_by_name[name] for name in found_names]
+    file_bytes[found] = [stamps[name].size for name in found_names]
     thumbnails = np.zeros((len(images), seen["thumbnail"].shape[1]), np.uint8)
     thumbnails[found] = seen["thumbnail"]
     images = Images(images.id, pa.array(names, pa.string()), size, file_bytes, checksums, thumbnails, is_unturned)

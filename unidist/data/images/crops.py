@@ -20,7 +20,7 @@ _MARGIN = 0.08  # of a box's width and height, on each side
 class BoxCrop:
     label: int  # a position in the data set's labels
     file: Location
-    file_digest: tuple[int, str | None]  # its bytes, and its checksum if that is known
+    checksum: str | None  # of the file, if it has been inspected
     image_size: tuple[int, int]  # as annotated; 0 if unknown
     corners: tuple[float, float, float, float]  # with a margin, and inside the annotated size
 
@@ -85,9 +85,8 @@ def _corners(split: Annotations) -> Floats:
 
 def _crop(split: Annotations, image: int, label: int, corners: Floats) -> BoxCrop:
     file, size = split.image_file(int(image))
-    digest = int(split.images.bytes[image]), split.images.checksum[int(image)].as_py()
     left, top, right, bottom = corners.tolist()
-    return BoxCrop(int(label), file, digest, size, (left, top, right, bottom))
+    return BoxCrop(int(label), file, split.images.checksum[int(image)].as_py(), size, (left, top, right, bottom))
 
 
 def cut_out(crops: Sequence[BoxCrop], side: int) -> Iterator[Image.Image | None]:

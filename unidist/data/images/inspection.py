@@ -14,26 +14,14 @@ from unidist.data.table import Arrays, joined_arrays
 from unidist.parallel import in_batches, map_in_threads
 from unidist.state import checksum
 from unidist.storage import Location
+from unidist.storage.location import Stamp
 
-# A file's relative name and its size in bytes; and its checksum, if images are identified by content.
-ImageFile = tuple[str, int] | tuple[str, int, str]
+ImageFile = tuple[str, Stamp]  # with its name relative to the folder
 # Takes a split's title, its folder and its files, and returns what `inspect_images` would.
 Inspect = Callable[[str, Location, Sequence[ImageFile]], Arrays]
 
 WHOLE, UNDECODABLE, TOO_LARGE = range(3)
 IMAGES_PER_SHARD = 256
-
-_READERS = 16  # threads that checksum files; on S3 they mostly wait
-
-
-def checksums_of(title: str, folder: Location, names: Sequence[str]) -> dict[str, str]:
-    """Read every named file, and return its checksum by its name."""
-    checksums: dict[str, str] = {}
-    with track(f"Checksumming {title}", len(names)) as tracker, ThreadPoolExecutor(_READERS) as pool:
-        for batch in in_batches(names, IMAGES_PER_SHARD):
-            checksums.update(zip(batch, pool.map(lambda name: checksum((folder / name).read()), batch), strict=True))
-            tracker.advance(len(batch))
-    return checksums
 
 
 def inspect_here(title: str, folder: Location, files: Sequence[ImageFile]) -> Arrays:
@@ -47,11 +35,15 @@ def inspect_here(title: str, folder: Location, files: Sequence[ImageFile]) -> Ar
 
 
 def inspect_images(folder: Location, files: Sequence[ImageFile]) -> Arrays:
-    """Return each file's `state`, upright `size`, EXIF `orientation` and upright `thumbnail`; zeros where unknown."""
+    """Return each file's `checksum`, `state`, upright `size`, EXIF `orientation` and upright `thumbnail`.
+
+    What is unknown is zero.
+    """
     with ThreadPoolExecutor(4) as pool:  # for the sake of S3
-        results = pool.map(lambda file: _inspect((folder / file[0]).read()), files)
-        states, sizes, orientations, thumbnails = zip(*results, strict=True)
+        results = pool.map(lambda file: (checksum(data := (folder / file[0]).read()), *_inspect(data)), files)
+        checksums, states, sizes, orientations, thumbnails = zip(*results, strict=True)
     return {
+        "checksum": np.array(checksums, "S"),
         "state": np.array(states, np.int8),
         "size": np.array(sizes, np.int32),
         "orientation": np.array(orientations, np.int8),

@@ -17,6 +17,7 @@ from unidist.data.parents import Parents, ancestors_across, with_parents
 from unidist.data.table import Annotations, Arrays, Flags, joined_arrays
 from unidist.errors import InputError, OutputError, SourceError
 from unidist.parallel import in_batches
+from unidist.pipeline.migration import with_adopted_images
 from unidist.pipeline.stages.pretrained import pretrained_labels
 from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
@@ -95,7 +96,6 @@ def check_data(
         compare=partial(_compare, workspace, fewest_to_store),
         duplicates=config.duplicates,
         most_per_kind=most_per_kind,
-        by_content=config.identify_images == "content",
     )
     datasets, problems = read_datasets(configs, options)
     if config.train.keep_classes and config.train.model:
@@ -153,12 +153,12 @@ def _inspect(
 ) -> Arrays:
     if len(files) < fewest_to_store:
         return inspect_here(title, folder, files)
-    stage = workspace.stage("pictures", version=1, split=title, pictures=fingerprint(files))
+    stage = workspace.stage("images", version=1, split=title, files=fingerprint(files))
     with _writing(workspace):
         if not stage.done:
             shards, mapper = numbered(in_batches(files, IMAGES_PER_SHARD)), workspace.cluster.map_where_quicker
             write_shards(stage, shards, mapper, inspect_images, folder, f"Inspecting {title}")
-    return joined_arrays(stage.read_shards())
+        return with_adopted_images(workspace.output, title, files, joined_arrays(stage.read_shards()))
 
 
 def _compare(workspace: Workspace, fewest_to_store: int, pairs: Sequence[ImagePair]) -> Flags:

@@ -17,6 +17,7 @@ from unidist.labelspace.witnesses.appearance import CropEmbeddings
 from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, meaningful
 from unidist.parallel import Map, in_batches, map_here
 from unidist.pipeline.packages import missing_packages
+from unidist.pipeline.stages.checksums import file_checksums
 from unidist.pipeline.stages.pretrained import model_digest
 from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
@@ -77,7 +78,8 @@ def crop_vectors(
     """Return each crop's unit vector, or zeros if it cannot be cut out. The crops' labels play no part."""
     if not crops:
         return np.zeros((0, 0), np.float32)
-    places = fingerprint([(crop.file.name, crop.file_digest, crop.image_size, crop.corners) for crop in crops])
+    unknown = file_checksums(workspace, [crop.file for crop in crops if crop.checksum is None], title)
+    places = fingerprint([(crop.checksum or unknown[crop.file], crop.image_size, crop.corners) for crop in crops])
     stage = workspace.stage("embeddings", version=1, model=model_digest(model), dataset=dataset, crops=places)
     if not stage.done:
         require_vision_model(str(model))  # A model that cannot be had is noticed here, and not in every actor.

@@ -21,6 +21,7 @@ from unidist.labelspace.space import LabelSpace
 from unidist.parallel import map_in_batches, map_in_threads
 from unidist.pipeline.audit_file import read_audit
 from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.checksums import file_checksums
 from unidist.pipeline.stages.evaluation import scored_detections
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import read_image_detections
@@ -119,9 +120,9 @@ def _strips(workspace: Workspace, dataset: Dataset) -> dict[Label, bytes]:
             ]
     if not any(chosen):
         return {}
-    digests = [split.images_digest() for split in dataset.splits.values()]
-    places = fingerprint([[(box.file.name, box.xywh) for box in boxes] for boxes in chosen])
-    stage = workspace.stage("crops", version=1, dataset=dataset.name, pictures=digests, places=places)
+    checksums = file_checksums(workspace, [box.file for boxes in chosen for box in boxes], dataset.name)
+    places = fingerprint([[(checksums[box.file], box.size, box.xywh) for box in boxes] for boxes in chosen])
+    stage = workspace.stage("crops", version=1, places=places)
     if not stage.done:
         strips = map_in_batches(map_in_threads, _draw_strips, None, chosen, f"Cutting out examples of {dataset.name}")
         stage.finish({"strips.msgpack": msgspec.msgpack.encode(strips)})

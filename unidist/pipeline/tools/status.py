@@ -18,7 +18,7 @@ from unidist.training import CHECKPOINTS
 
 FORMAT = 1
 _ORDER = (  # in which a run reaches its stages; others come last
-    *("pictures", "preset", "pretrained", "frozen", "features", "partitioned", "rows", "predict", "evidence", "costs"),
+    *("images", "preset", "pretrained", "frozen", "features", "partitioned", "rows", "predict", "evidence", "costs"),
     *("bootstrap", "embeddings", "names", "solve", "merged", "unified", "completed", "score", "crops", "lambdas"),
 )
 

@@ -38,7 +38,7 @@ class Crop:
         return load_image(self.file, self.size).crop(self.corners)
 
     def as_box(self, checksum: str | None = None) -> BoxCrop:
-        return BoxCrop(0, self.file, (self.bytes, checksum), self.size or (0, 0), self.corners or _WHOLE_IMAGE)
+        return BoxCrop(0, self.file, checksum, self.size or (0, 0), self.corners or _WHOLE_IMAGE)
 
 
 def list_images(folder: Location, levels: Sequence[str] = (), apart: Sequence[Location] = ()) -> list[Crop]:

@@ -41,11 +41,10 @@ def gather(workspace: Workspace, config: SweepConfig, *, needs_web: bool) -> Ite
     _check_domains(config, sorted({crop.domain for crop in crops}))
     source = config.examples.pictures or config.examples.run
     require_learnable(np.array([crop.label for crop in crops]), str(source))
-    by_content = config.identify_images == "content"
     for backbone in backbones:
-        examples = embed_crops(workspace, crops, "the examples", backbone, by_content=by_content)
+        examples = embed_crops(workspace, crops, "the examples", backbone)
         if web_crops:
-            web = embed_crops(workspace, web_crops, "the web images", backbone, by_content=by_content)
+            web = embed_crops(workspace, web_crops, "the web images", backbone)
         yield Gathered(*_set_apart(config, examples, web, needs_web), backbone)
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,11 @@ from unidist.errors import InputError, ModelUnavailableError
 from unidist.labelspace.align import bind
 from unidist.labelspace.settings import IMAGE_MODEL
 from unidist.labelspace.space import LabelSpace, read_label_space
-from unidist.parallel import in_batches, map_in_batches, map_in_threads
+from unidist.parallel import in_batches
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
 from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.checksums import file_checksums
 from unidist.pipeline.stages.embeddings import crop_vectors, require_vision_model
 from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
@@ -48,8 +48,7 @@ def _boxes_of_run(workspace: Workspace, run: Location, config: SweepConfig) -> l
     """
     if not (run / RESOLVED_CONFIG).is_file() or not (run / LABEL_SPACE).is_file():
         raise InputError(f"{run}: this is not the output of `unidist run` or `unidist unify`. Check examples.run.")
-    changes: dict[str, object] = {"unseen": {}, "identify_images": config.identify_images}
-    data = load_data(workspace, load_config(run / RESOLVED_CONFIG).model_copy(update=changes))
+    data = load_data(workspace, load_config(run / RESOLVED_CONFIG).model_copy(update={"unseen": {}}))
     data.require_images()
     space = bind(read_label_space(run / LABEL_SPACE), data.labels, run / LABEL_SPACE)
     shared = _shared_classes(space, Counter(space.class_ids(data.labels)))
@@ -114,33 +113,26 @@ def _model_of_label_spaces(run: Location | None) -> list[str]:
     return [model]
 
 
-def embed_crops(
-    workspace: Workspace, crops: Sequence[Crop], title: str, backbone: Backbone, *, by_content: bool
-) -> Examples:
-    """Compute the crops' features. An image is known by its name and size, and `by_content` by its checksum too."""
-    checksums = map_in_batches(map_in_threads, _checksums, None, crops, f"Reading {title}") if by_content else []
+def embed_crops(workspace: Workspace, crops: Sequence[Crop], title: str, backbone: Backbone) -> Examples:
+    """Compute the crops' features."""
+    checksums = file_checksums(workspace, [crop.file for crop in crops], title)
     if is_transformer(backbone.name):
-        boxes = [crop.as_box(of_crop) for crop, of_crop in zip_longest(crops, checksums)]
+        boxes = [crop.as_box(checksums[crop.file]) for crop in crops]
         model = locate(backbone.name) if Path(backbone.name).is_absolute() else backbone.name
         names = fingerprint([crop.name for crop in crops])
         return as_examples(crops, [decoded_rows(crops, crop_vectors(workspace, boxes, model, names, title))])
     weights = backbone.weights and checksum(backbone.weights.read())
-    inputs: dict[str, object] = {
-        "backbone": [backbone.name, weights, backbone.image_size, backbone.squeeze],
-        "crops": fingerprint([(crop.name, crop.bytes, crop.corners) for crop in crops]),
-    }
-    if by_content:
-        inputs["content"] = fingerprint(checksums)
-    stage = workspace.stage("features", version=1, **inputs)
+    stage = workspace.stage(
+        "features",
+        version=1,
+        backbone=[backbone.name, weights, backbone.image_size, backbone.squeeze],
+        crops=fingerprint([(checksums[crop.file], crop.corners) for crop in crops]),
+    )
     if not stage.done:
         mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)
         shards = numbered(in_batches(crops, IMAGES_PER_BATCH))
         write_shards(stage, shards, mapper, embed, backbone.on(workspace.on_gpu), f"Computing the features of {title}")
     return as_examples(crops, stage.read_shards())
-
-
-def _checksums(_: None, crops: Sequence[Crop]) -> list[str]:
-    return [checksum(crop.file.read()) for crop in crops]
 
 
 def as_examples(crops: Sequence[Crop], shards: Sequence[Arrays]) -> Examples:
