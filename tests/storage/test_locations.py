@@ -1,9 +1,13 @@
+import fcntl
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from unidist.errors import InputError, MissingFileError
+from unidist.pipeline.publish import publish_file
 from unidist.state.stage import Stage
 from unidist.storage import locate, s3
 
@@ -44,16 +48,48 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     assert locate(tmp_path / "set").files() == {"images/file": 1}
 
 
-def test_only_our_drafts_are_hidden_and_removed(tmp_path):
+def kill_a_writer(file):
+    program = (
+        "import os, sys; from unidist.storage import locate; "
+        "os.fsync = lambda _: os.kill(os.getpid(), 9); locate(sys.argv[1]).write(b'half')"
+    )
+    assert subprocess.run([sys.executable, "-c", program, file]).returncode == -9
+
+
+def test_only_the_drafts_of_dead_writers_are_removed(tmp_path):
     users = [".notes.unfinished", "thesis.unfinished"]
     for name in users:
         (tmp_path / name).write_text("mine")
     folder = locate(tmp_path)
-    writer = (folder / "file").replacing()
-    writer.__enter__()  # and never left, as after a kill
-    assert (len(list(tmp_path.iterdir())), list(folder.files())) == (3, users)
-    folder.remove_drafts()
-    assert sorted(path.name for path in tmp_path.iterdir()) == users
+    kill_a_writer(tmp_path / "dead")
+    with (folder / "alive").replacing() as file:
+        file.write(b"whole")
+        assert (len(list(tmp_path.iterdir())), list(folder.files())) == (4, users)
+        folder.remove_drafts()
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*users, "alive"])
+    assert (folder / "alive").read() == b"whole"
+
+
+def test_a_draft_that_is_removed_before_its_lock_is_made_again(tmp_path, monkeypatch):
+    lock = fcntl.flock
+
+    def late_lock(*arguments):
+        monkeypatch.setattr(fcntl, "flock", lock)
+        locate(tmp_path).remove_drafts()
+        assert not any(tmp_path.iterdir())
+        lock(*arguments)
+
+    monkeypatch.setattr(fcntl, "flock", late_lock)
+    locate(tmp_path / "file").write(b"whole")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
+
+
+def test_writing_a_single_result_again_clears_the_draft_of_a_killed_command(tmp_path):
+    kill_a_writer(tmp_path / "model.onnx")
+    kill_a_writer(tmp_path / ".shards/0.npz")
+    publish_file(locate(tmp_path / "model.onnx"), b"whole", overwrite=False)
+    locate(tmp_path / ".shards").delete_all()
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".model.onnx.unidist", "model.onnx"]
 
 
 def test_a_missing_file_keeps_its_parts_on_the_way_from_a_worker(folder):

@@ -185,6 +185,7 @@ def publish_file(file: Location, data: bytes, *, overwrite: bool) -> None:
     if earlier != data and not overwrite and not may_replace(file):
         raise refusal_to_replace(file)
     checksums = [checksum(content) for content in (data, earlier) if content is not None]
+    file.parent.remove_drafts(recursive=False)
     receipt_of(file).write(json_bytes(_Receipt(FORMAT, checksums)))
     file.write(data)
 

@@ -16,7 +16,7 @@ from unidist.errors import MissingFileError, OutageError, SourceError, StorageEr
 from unidist.storage.location import Location, Stamp
 from unidist.storage.retries import Connection, Result
 
-_DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.unfinished")  # as `replacing` makes them
+_DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.unfinished")  # as `_locked_draft` makes them
 _NETWORK_FAULTS = {errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
 
 
@@ -58,15 +58,18 @@ class LocalLocation(Location):
 
     def delete_all(self) -> None:
         super().delete_all()
+        self.remove_drafts()
         for folder, _, _ in os.walk(self.path, topdown=False):
             with suppress(OSError):
                 Path(folder).rmdir()
 
-    def remove_drafts(self) -> None:
+    def remove_drafts(self, *, recursive: bool = True) -> None:
         with self._explained():
-            for draft in Path(self.path).rglob(".*.unfinished"):
+            for draft in Path(self.path).glob(f"{'**/' if recursive else ''}.*.unfinished"):
                 if _DRAFT_NAME.fullmatch(draft.name):
-                    draft.unlink(missing_ok=True)
+                    with suppress(OSError), draft.open("rb") as file:  # A living writer holds its draft's lock.
+                        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                        draft.unlink()
 
     def swap(self, old: bytes | None, new: bytes) -> bool:
         with self._explained():
@@ -114,17 +117,13 @@ class LocalLocation(Location):
     def replacing(self) -> Iterator[BinaryIO]:
         """Open a draft that replaces the file once it is complete, for content too large to pass to `write`."""
         target = Path(self.path)
-        draft = target.with_name(f".{uuid.uuid4().hex}.unfinished")
         with self._explained():
             target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with draft.open("wb") as file:
-                    yield file
-                    file.flush()
-                    os.fsync(file.fileno())
+            with _locked_draft(target) as (draft, file):
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
                 draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -140,6 +139,22 @@ class LocalLocation(Location):
                 raise StorageError(f"{self}: the disk is full. Make room, and run the command again.") from error
             kind = OutageError if error.errno in _NETWORK_FAULTS else StorageError
             raise kind(f"{self}: {error.strerror}.") from error
+
+
+@contextmanager
+def _locked_draft(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """Open a new draft beside a file. Its lock ends with the process, and so tells whether the writer is alive."""
+    while True:
+        draft = target.with_name(f".{uuid.uuid4().hex}.unfinished")
+        try:
+            with draft.open("wb") as file:
+                with suppress(OSError):  # Where nothing can be locked, no draft is removed either.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if draft.exists():  # Before it was locked, it may have been taken for a dead writer's.
+                    yield draft, file
+                    return
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, Stamp]]:

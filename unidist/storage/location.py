@@ -86,8 +86,8 @@ class Location(ABC):
         """Make this new file show the content of `source`."""
         self.write(source.read())
 
-    def remove_drafts(self) -> None:  # noqa: B027
-        """Remove the half-written files that killed writers left below this folder."""
+    def remove_drafts(self, *, recursive: bool = True) -> None:  # noqa: B027
+        """Remove the half-written files that killed writers left in this folder, and if `recursive` below it."""
 
     @abstractmethod
     def swap(self, old: bytes | None, new: bytes) -> bool:

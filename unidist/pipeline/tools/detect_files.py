@@ -66,6 +66,7 @@ def detect_files(
     job = DetectJob(run, dataset, None, folder, target, form, threshold, every)
     if form == "pictures":
         _require_room_for_drawings(detector, job, source, names, overwrite=overwrite)
+        target.remove_drafts()
     else:
         _require_room_for_results(target, overwrite=overwrite)
 
