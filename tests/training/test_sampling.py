@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import coco, read_dataset, write
-from unidist.training.sampling import Sampler, image_weights
+from unidist.training.sampling import Sampler, image_weights, with_backgrounds
 
 
 def test_class_aware_weights_count_images_not_boxes(tmp_path):
@@ -13,6 +13,16 @@ def test_class_aware_weights_count_images_not_boxes(tmp_path):
     boxes = read_dataset(tmp_path, train={"annotations": "a.json"})[0].splits["train"].boxes
     assert image_weights(boxes, 4, class_aware=True) == pytest.approx([1 / 3, 1 / 3, 4 / 3, 0])
     assert image_weights(boxes, 4, class_aware=False).tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("backgrounds", "most", "share"), [(0, 0.25, 0), (1, 0.25, 1 / 7), (600, 0.25, 0.25), (600, 0.5, 0.5), (9, 0, 0)]
+)
+def test_backgrounds_are_drawn_like_other_images_up_to_a_share(backgrounds, most, share):
+    of_others = [0.1, 0.2, 0.3, 0.4, 0.5, 1.5, 0]  # The last judges nothing.
+    weights = with_backgrounds(np.array(of_others + [0] * backgrounds), np.arange(7 + backgrounds) >= 7, most)
+    assert weights[:7].tolist() == of_others
+    assert weights[7:].sum() / weights.sum() == pytest.approx(share)
 
 
 def test_data_sets_are_drawn_evenly_and_images_by_weight():

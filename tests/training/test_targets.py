@@ -74,6 +74,32 @@ def test_a_partly_labelled_class_is_judged_only_where_it_has_a_box(tmp_path):
     assert roles(second, BACKGROUND) == [NEGATIVE, NEGATIVE, IGNORED]
 
 
+@pytest.mark.parametrize(
+    ("partial", "listed", "expected"),
+    [
+        ([], None, [[NEGATIVE, NEGATIVE, IGNORED]]),
+        (["dog"], None, [[NEGATIVE, IGNORED, IGNORED]]),
+        (["cat", "dog"], None, []),
+        ([], [2], [[IGNORED, NEGATIVE, IGNORED]]),
+        ([], [], []),
+    ],
+)
+def test_an_image_without_boxes_is_background_for_what_it_judges(tmp_path, partial, listed, expected):
+    content = coco(["cat", "dog"], [(1, 1, (40, 70, 20, 20)), (3, 1, (0, 0, 50, 50), True)], images=3)
+    for image in content["images"] if listed is not None else ():
+        image |= {"neg_category_ids": listed, "not_exhaustive_category_ids": []}
+    _, *empty = examples_of(targets_of(tmp_path, content, partial=partial))
+    assert [roles(example, BACKGROUND) for example in empty] == expected
+    assert all(example.name.endswith("2.png") and not len(example.classes) for example in empty)
+
+
+def test_an_image_that_lists_a_class_as_present_is_no_background(tmp_path):
+    content = coco(["cat", "dog"], [(1, 1, (40, 70, 20, 20))], images=3)
+    for image, present in zip(content["images"], ([], [], [1]), strict=True):
+        image |= {"neg_category_ids": [2], "not_exhaustive_category_ids": present}
+    assert targets_of(tmp_path, content).backgrounds().tolist() == [False, True, False]
+
+
 def test_proposed_boxes_count_by_their_score_and_make_their_class_judged(tmp_path):
     def fox(image, score):
         return Detections(np.array([image]), np.array([FOX]), np.array([[0.0, 0, 100, 40]]), np.array([score]))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unidist.data.hierarchy import verified_pairs, with_relatives
 from unidist.data.labels import Label
-from unidist.data.table import Annotations, Boxes, Detections, Flags, Indices, digest_of, run_starts
+from unidist.data.table import ABSENT, Annotations, Boxes, Detections, Flags, Indices, digest_of, run_starts
 
 # Where a label is judged, so that whatever has no box of it is known not to be one.
 EVERYWHERE, WHERE_VERIFIED, NOWHERE = range(3)
@@ -73,6 +73,15 @@ class Targets:
         pairs = images[is_judged].astype(np.int64) * len(self.classes) + labels
         is_judged[is_judged] = (self.coverage[labels] == EVERYWHERE) | np.isin(pairs, self.verified)
         return is_judged
+
+    def backgrounds(self) -> Flags:
+        """Return, for each image, whether it has no object and judges some class. One with a person's crowd is none."""
+        boxes, count = self.annotations.boxes, len(self.annotations.images)
+        is_judging = np.full(count, EVERYWHERE in self.coverage)
+        is_judging[self.verified // max(len(self.classes), 1)] = True
+        if (listed := self.annotations.verified) is not None:
+            is_judging[listed.image[listed.state != ABSENT]] = False  # Something is there, though it has no box.
+        return is_judging & (np.bincount(boxes.image[~boxes.crowd | (self.drawn_as != ADDED)], minlength=count) == 0)
 
     def digest(self) -> str:
         return self.annotations.boxes_digest() + digest_of(self.classes, self.coverage, self.weights(slice(None)))

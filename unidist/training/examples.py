@@ -24,7 +24,7 @@ from unidist.models.pixels import resized_masks, resized_pixels, resized_size
 from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example, IgnoredRegions
 from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
-from unidist.training.sampling import Draw, Sampler, image_weights
+from unidist.training.sampling import BACKGROUND_SHARE, Draw, Sampler, image_weights, with_backgrounds
 
 _SMALLEST_SCALE = 0.8  # 640 of 800
 _DRAWS_PER_SLOT = 20
@@ -47,11 +47,15 @@ class TrainingSet:
     validation: Annotations | None = None
 
     @classmethod
-    def of(cls, targets: Targets, *, class_aware: bool, masks: bool = False) -> "TrainingSet":
+    def of(
+        cls, targets: Targets, *, class_aware: bool, masks: bool = False, background_share: float = BACKGROUND_SHARE
+    ) -> "TrainingSet":
         split = targets.annotations
         objects = split.boxes.take(np.flatnonzero(~split.boxes.crowd))
         if not len(objects):
             raise InputError(f"{split.source}: this training split has no boxes. Check the annotations.")
+        weights = image_weights(objects, len(split.images), class_aware=class_aware)
+        weights = with_backgrounds(weights, targets.backgrounds(), background_share)
         boxes = replace(split.boxes, mask=encode_given(split) if masks else pa.nulls(len(split.boxes)))
         targets = replace(targets, annotations=replace(split, boxes=boxes, verified=None))
         targets = targets.take(np.argsort(boxes.image, kind="stable"))
@@ -59,7 +63,7 @@ class TrainingSet:
             name=split.labels[0].dataset,
             targets=targets,
             first_box=run_starts(targets.annotations.boxes.image, len(split.images)),
-            weights=image_weights(objects, len(split.images), class_aware=class_aware),
+            weights=weights,
         )
 
     @property

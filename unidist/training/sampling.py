@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unidist.data.table import Boxes, Floats
+from unidist.data.table import Boxes, Flags, Floats
+
+BACKGROUND_SHARE = 0.25
 
 
 class Draw(NamedTuple):
@@ -22,6 +24,16 @@ def image_weights(boxes: Boxes, image_count: int, *, class_aware: bool) -> Float
     label, image = np.divmod(pairs, image_count)
     weights = np.bincount(image, 1 / np.bincount(label)[label], image_count)
     return (weights if class_aware else weights > 0).astype(np.float64)
+
+
+def with_backgrounds(weights: Floats, is_background: Flags, most: float) -> Floats:
+    """Give each background the mean weight of the images with boxes, or less if they would get too many draws.
+
+    `most` is the largest share of the draws that the backgrounds may have together, below 1.
+    """
+    total = weights.sum()
+    each = min(total / np.count_nonzero(weights), total * most / (1 - most) / max(is_background.sum(), 1))
+    return np.where(is_background, each, weights)
 
 
 class Sampler:

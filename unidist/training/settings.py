@@ -20,6 +20,7 @@ from unidist.parsing.settings import LocationSetting, PretrainedModel, Settings,
 from unidist.state.stage import checksum
 from unidist.storage import Location
 from unidist.training.recipe import SCHEDULES, Precision, Recipe
+from unidist.training.sampling import BACKGROUND_SHARE
 
 CPU_MODEL, GPU_MODEL = "facebook/detr-resnet-50", "PekingU/rtdetr_v2_r50vd"  # that `init` suggests
 PRETRAINED = "pretrained"  # the name under which a `model`'s classes are a data set
@@ -133,6 +134,9 @@ class TrainConfig(Settings):
     sampling: Sampling = "even"
     """How often each data set is drawn: equally; by its number of images; by how many of its labels the `model` does
     not find yet; or by ratios, where one that is not named has 1."""
+    background_share: float = Field(default=BACKGROUND_SHARE, ge=0, lt=1)
+    """Images without boxes are drawn as often as others, up to this share of their data set's draws. With 0 they are
+    left out."""
     hierarchy_loss: bool = True
     """A region is positive for its class's ancestors, and gives no loss to its descendants."""
     ignore_unlabelled: bool = True

@@ -134,7 +134,7 @@ class Training:
                 "columns": self.space.class_ids(split.labels),
                 "class_aware": self.config.datasets[name].class_aware,
                 **({"partial": split.partial} if split.partial else {}),
-                **({"completed": self.completed[name].digest()} if name in self.completed else {}),
+                **self._beyond_source(name),
             }
             for name, split in self.data.splits("train").items()
         ]
@@ -149,6 +149,22 @@ class Training:
             **({"rivalry": self._rivalry, "keeps": kept} if self._rivalry else {}),
             **({"pause": self.pause} if self.pause else {}),
         )
+
+    @cached_property
+    def _targets(self) -> dict[str, Targets]:
+        """What is learnt from each data set's training split."""
+        return {
+            name: self.completed.get(name) or Targets.of(split, self.space.class_ids(split.labels))
+            for name, split in self.data.splits("train").items()
+        }
+
+    def _beyond_source(self, name: str) -> dict[str, object]:
+        """Return the inputs that only some data sets have. The others keep their fingerprint."""
+        targets, share = self._targets[name], self.config.train.background_share
+        return {
+            **({"completed": targets.digest()} if name in self.completed else {}),
+            **({"backgrounds": share} if share and targets.backgrounds().any() else {}),
+        }
 
     @cached_property
     def _class_ancestors(self) -> list[set[int]]:
@@ -224,7 +240,7 @@ class Training:
         from unidist.training.validation import MOST_IMAGES
 
         workspace, val = self.workspace, self.data.splits("val").get(name)
-        targets = self.completed.get(name) or Targets.of(split, self.space.class_ids(split.labels))
+        targets = self._targets[name]
         if self.config.train.keep_classes:
             teacher = pretrained_model(workspace, self.config.train)
             targets = with_teachers_boxes(workspace, self.data, teacher, targets, self.space)
@@ -232,8 +248,9 @@ class Training:
             targets = replace(targets, annotations=as_seen_by(workspace, self.start, targets.annotations))
             val = val and as_seen_by(workspace, self.start, val)
         of_added = [sorted(self._class_ancestors[class_id]) for class_id in targets.classes[len(split.labels) :]]
+        class_aware, share = self.config.datasets[name].class_aware, self.config.train.background_share
         return replace(
-            TrainingSet.of(targets, class_aware=self.config.datasets[name].class_aware, masks=self._trains_masks),
+            TrainingSet.of(targets, class_aware=class_aware, masks=self._trains_masks, background_share=share),
             ancestors=[*self._ancestors(split, self._class_ancestors), *of_added],
             share=self._share(name, split),
             validation=val and val.sample(MOST_IMAGES),
