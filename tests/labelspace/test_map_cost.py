@@ -277,3 +277,17 @@ def test_the_cell_predictions_make_three_classes(cli, real_data, tmp_path):
     assert class_members(tmp_path / "label_space.json") == {
         frozenset(f"{dataset}:{name}" for dataset in ("bccd", "pbc", "raabin")) for name in ("RBC", "WBC", "Platelets")
     }
+
+
+def test_costs_obey_partial_and_are_measured_again_for_it(farm):
+    truths, results = farm.plant({"a": {"cat": "c"}, "b": {"kitty": "c"}}, images=60)
+    truths["a"]["annotations"] = truths["a"]["annotations"][::4]
+    farm.write(truths, results)
+    assert farm.unify("unify.cost=map") == ["a:cat b:kitty"]
+    assert float(farm.table("merge_costs.csv")[0]["own_ap"].split(";")[0]) < 0.6
+    before = set(farm.output.glob("stages/evidence/*/evidence.npz"))
+
+    assert farm.unify("unify.cost=map", "datasets.a.partial=[cat]") == ["a:cat b:kitty"]
+    assert list(map(float, farm.table("merge_costs.csv")[0]["own_ap"].split(";"))) == [1, 1]
+    (evidence,) = set(farm.output.glob("stages/evidence/*/evidence.npz")) - before
+    assert np.load(evidence)["recall"][0, 0] == 1

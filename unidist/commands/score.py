@@ -21,6 +21,9 @@ def score(
     names: Annotated[
         list[str] | None, typer.Option("--name", help="Each class of YOLO or VOC truth, in order.")
     ] = None,
+    partial: Annotated[
+        list[str] | None, typer.Option(help="Each class that the truth labels in only some images.")
+    ] = None,
     ids: Annotated[
         Literal["own", "from-0", "from-1"] | None,
         typer.Option(help="Whether category ids are the truth's own, or positions. The default is what fits."),
@@ -41,7 +44,14 @@ def score(
     other_files = {name: locate(address) if address else None for name, address in given.items()}
     convention = ResultConvention(ids=ids, boxes=boxes)
     scores = score_file(
-        locate(truth), locate(results), protocol, masks=masks, names=names, convention=convention, **other_files
+        locate(truth),
+        locate(results),
+        protocol,
+        masks=masks,
+        names=names,
+        partial=partial or (),
+        convention=convention,
+        **other_files,
     )
     if as_json:
         print(json.dumps(scores, indent=2))

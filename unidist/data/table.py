@@ -153,7 +153,8 @@ class Annotations:
 
     def scoring_digest(self) -> str:
         """Return a hash of all that scores depend on."""
-        described = pa.array([self.protocol, *(f"{label.frequency} {label.name}" for label in self.labels)])
+        labels = [f"{label.frequency} {label.name}" for label in self.labels]
+        described = pa.array([self.protocol, *labels, *map(str, self.partial)])
         return self.boxes_digest() + digest_of(self.boxes.area, described)
 
     @property

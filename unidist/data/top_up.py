@@ -69,11 +69,12 @@ def topped_up(val: Annotations, more: Annotations) -> Annotations:
 
 
 def _verified(split: Annotations) -> Verified:
-    """A split that is not federated has looked for every label in every image."""
+    """A split that is not federated has looked in every image for every label but the partial ones."""
     if split.verified is not None:
         return split.verified
     image, label = np.indices((len(split.images), len(split.labels)), np.int32).reshape(2, -1)
-    return Verified(image, label, np.full(len(image), ABSENT, np.int8))
+    looked_for = np.flatnonzero(~np.isin(label, split.partial))
+    return Verified(image, label, np.full(len(image), ABSENT, np.int8)).take(looked_for)
 
 
 def _scored_boxes(split: Annotations) -> tuple[Indices, Indices]:

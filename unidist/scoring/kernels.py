@@ -10,7 +10,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from unidist.data.table import Flags, Floats, Indices
-from unidist.scoring.truth import Truth
+from unidist.scoring.truth import EVERYWHERE, Truth
 
 MISS, HIT, IGNORED = 0, 1, 2
 Outcomes = NDArray[np.int8]
@@ -124,7 +124,7 @@ def boxes_of(truth: Truth, image: int, label: int) -> tuple[int, int]:
 @helper
 def is_verified(truth: Truth, image: int, label: int) -> bool:
     """Return whether all the label's objects in the image are annotated, so that a miss counts."""
-    found = len(truth.first_verified) == 0
+    found = truth.coverage[label] == EVERYWHERE
     if not found:
         for entry in range(truth.first_verified[image], truth.first_verified[image + 1]):
             found |= truth.verified[entry] == label
@@ -225,7 +225,6 @@ def against_all_labels(truth: Truth, image: Indices, xywh: Floats, iou: float, l
     Returns each label's AP, and its recall among the first `leading` detections.
     """
     labels = len(truth.positives)
-    federated = len(truth.first_verified) > 0
     taken = np.zeros(len(truth.label), np.bool_)
     scratch = np.empty(len(truth.label))
     # Label k's hits fill `counted` from `first_hit[k]`, with the number of detections counted up to each.
@@ -237,9 +236,8 @@ def against_all_labels(truth: Truth, image: Indices, xywh: Floats, iou: float, l
     leading_hits = np.zeros(labels)
     for detection in range(len(image)):
         row = image[detection]
-        if federated:
-            for entry in range(truth.first_verified[row], truth.first_verified[row + 1]):
-                verified[truth.verified[entry]] += 1
+        for entry in range(truth.first_verified[row], truth.first_verified[row + 1]):
+            verified[truth.verified[entry]] += 1
         end = truth.first_box[row]  # of the boxes that this detection has been matched against
         end_of_image = truth.first_box[row + 1]
         # A match needs this much area in common, less a margin for rounding. Nearly all boxes fall short.
@@ -255,7 +253,7 @@ def against_all_labels(truth: Truth, image: Indices, xywh: Floats, iou: float, l
             if outcome == IGNORED:
                 ignored[label] += 1
             elif outcome == HIT:
-                seen = verified[label] if federated else detection + 1
+                seen = detection + 1 if truth.coverage[label] == EVERYWHERE else verified[label]
                 counted[first_hit[label] + hits[label]] = seen - ignored[label]
                 hits[label] += 1
                 leading_hits[label] += detection < leading

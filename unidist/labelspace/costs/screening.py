@@ -8,7 +8,8 @@ from unidist.data.table import Floats
 from unidist.labelspace.costs.evidence import Evidence
 from unidist.labelspace.costs.scorer import IOU, MergeScorer
 from unidist.parallel import Map, map_in_batches
-from unidist.scoring.kernels import against_all_labels
+from unidist.scoring.kernels import IGNORED, against_all_labels, match
+from unidist.scoring.truth import WHERE_DRAWN
 
 
 def screen(scorer: MergeScorer, mapper: Map) -> Evidence:
@@ -34,7 +35,10 @@ def _screen_label(scorer: MergeScorer, label: int) -> Floats:
     home = scorer.labels[label].dataset
     if home in found:
         truth, position = scorer.truth_of(label)
-        confident = found[home].score[: truth.positives[position]].min(initial=np.inf)
+        image, xywh, score = found[home]
+        if truth.coverage[position] == WHERE_DRAWN:  # Its other objects have no boxes to be counted by.
+            score = score[match(truth, position, image, xywh, IOU) != IGNORED]
+        confident = score[: truth.positives[position]].min(initial=np.inf)
     row = np.full((2, len(scorer.labels)), np.nan)
     for dataset, (image, xywh, score) in found.items():
         leading = np.count_nonzero(score >= confident)

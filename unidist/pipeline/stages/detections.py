@@ -53,6 +53,8 @@ class DetectionSource(ABC):
             "truth": {name: split.truth.boxes_digest() for name, split in splits.items()},
             "detections": content,
         }
+        if partial := {name: split.truth.partial for name, split in splits.items() if split.truth.partial}:
+            self.inputs["partial"] = partial
         if self._on_masks:
             self.inputs["masks"] = {name: splits[name].truth.masks_digest() for name in sorted(self._on_masks)}
         self.inputs_with_rule = self.inputs | {"rule": rule}  # stands for `scorer_for`

@@ -19,13 +19,16 @@ def score_file(
     *,
     masks: bool,
     names: Sequence[str] | None = None,
+    partial: Sequence[str] = (),
     images: Location | None = None,
     image_labels: Location | None = None,
     hierarchy: Location | None = None,
     convention: ResultConvention = NOTHING_SAID,
 ) -> Scores:
     split = SplitConfig(annotations=truth, images=images, image_labels=image_labels)
-    config = DataConfig(val=split, protocol=protocol, hierarchy=hierarchy, names=tuple(names) if names else None)
+    config = DataConfig(
+        val=split, protocol=protocol, hierarchy=hierarchy, names=tuple(names) if names else None, partial=tuple(partial)
+    )
     is_in_fractions = (
         results.suffix in TABLE_SUFFIXES and protocol in (None, "openimages") and truth.suffix in TABLE_SUFFIXES
     )
