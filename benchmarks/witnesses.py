@@ -75,7 +75,8 @@ def phrase_vector(phrase: str) -> np.ndarray:
 def embed_names(labels: Sequence[Label]) -> NameEmbeddings:
     named = np.flatnonzero(meaningful(labels)).tolist()
     phrases = as_phrases([labels[index].name for index in named], sentence_model()[1])
-    return NameEmbeddings(np.array(named), np.array([phrase_vector(phrase) for phrase in phrases]))
+    embeddings = NameEmbeddings(np.array(named), np.array([phrase_vector(phrase) for phrase in phrases]))
+    return embeddings.take(np.flatnonzero([vector.any() for vector in embeddings.vector]))
 
 
 def whole_jury(family: Family) -> Jury:

@@ -70,3 +70,13 @@ def test_force_does_not_let_in_a_group_that_was_found_too_costly(farm):
     vectors = write(farm.folder / "glove.txt", "p 0.9 0.436\nq 1 0\nr 0.9 -0.436\n")  # 0.1 from q, 0.38 apart
     settings = ("unify.cost=text", f"unify.vectors={vectors}", "unify.tau=0.15", "unify.lambda=0.3")
     assert farm.unify(*settings, "unify.force=[['a:p', 'b:q']]") == ["a:p b:q"]
+
+
+def test_word_vectors_say_nothing_of_what_they_cannot_read(farm):
+    firsts = ["red zorb", "केला", "ripe 🍎", "limit 30", "rh+", "ЛОШАДЬ", "blorp_cart"]
+    seconds = ["red quux", "कील", "ripe 🍌", "limit 50", "rh-", "бык", "Blorp cart"]
+    farm.plant({"a": dict.fromkeys(firsts, ""), "b": dict.fromkeys(seconds, "")})
+    alike = [["red"], ["क", "ल"], ["ripe"], ["limit", "30", "50"], ["rh"], ["Лошадь", "бык"], ["cart"]]
+    lines = [" ".join([word, *map(str, row)]) for row, words in zip(np.eye(7), alike, strict=True) for word in words]
+    vectors = write(farm.folder / "glove.txt", "\n".join(lines))
+    assert farm.unify("unify.cost=text", f"unify.vectors={vectors}") == ["a:blorp_cart b:Blorp cart", "a:ЛОШАДЬ b:бык"]

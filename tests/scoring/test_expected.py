@@ -83,3 +83,9 @@ def test_expected_ap_is_the_mean_over_the_corresponding_classes(tmp_path, seed):
     expected = [np.mean([ap(label, index) for index in choices] or 0) for label, choices in enumerate(classes, start=1)]
     assert [figures["AP50"] for figures in found["classes"].values()] == pytest.approx(expected)
     assert found["AP50"] == pytest.approx(np.mean(expected))
+
+
+def test_names_that_differ_in_vowel_signs_or_emoji_do_not_correspond():
+    space = LabelSpace(tuple(UnifiedClass(name, (Label("a", name, name),)) for name in ("केला", "ripe 🍎")))
+    found = correspond([Label("new", name, name) for name in ("कील", "केला", "ripe 🍌", "Ripe_🍎")], space, None, {})
+    assert [match.classes for match in found] == [(), (0,), (), (1,)]

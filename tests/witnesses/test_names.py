@@ -67,7 +67,7 @@ def test_names_lose_their_weight_where_the_images_show_them_to_be_wrong():
 def test_a_description_takes_the_place_of_a_name_that_lies():
     labels = labels_of({"a": ["dog"], "b": ["dog", "cat"]})
     embeddings = NameEmbeddings(np.array([1, 2, 0]), np.array([direction(word) for word in ("dog", "cat", "cat")]))
-    assert decide(labels, seat_jury(labels, None, embeddings, described=[0])).merged == ["a:dog b:cat"]
+    assert decide(labels, seat_jury(labels, None, embeddings, described={0: "cat"})).merged == ["a:dog b:cat"]
 
 
 def test_a_series_of_placeholders_abstains():
@@ -82,3 +82,48 @@ def test_names_alone_never_make_a_merge_sure():
     jury = Jury([names_witness(labels, None, sure)], np.full((6, 6), UNRELATED))
     assert jury.votes[2, 5] > 5
     assert jury.doubts_merge[2, 5]
+
+
+DIFFERENT = [
+    *(("केला", "कील"), ("बिल्ली", "बल्ला"), ("奶牛", "犀牛"), ("เสือ", "เสื้อ"), ("ガラス", "カラス"), ("bò", "bơ")),
+    *(("🍎", "🍌"), ("ripe 🍎", "ripe 🍌"), ("Rh+", "Rh-"), ("Rh-", "Rh"), ("gap <5 mm", "gap >5 mm")),
+    *(("speed limit 30", "speed limit 50"), ("bolt size 1.5", "bolt size 15"), ("lane 1 20 km", "lane 12 0 km")),
+    ("below -5 degrees", "below 5 degrees"),
+]
+EQUAL = [
+    *(("केला", "केला"), ("奶牛", "奶牛"), ("ЛОШАДЬ", "лошадь"), ("caf\u00e9", "cafe\u0301"), ("ｶﾗｽ", "カラス")),
+    *(("🍎", "🍎"), ("\u2764\ufe0f", "\u2764"), ("Rh+", "rh +"), ("Speed Limit -30-", "speed_limit_30")),
+]
+
+
+@pytest.mark.parametrize(("first", "second"), DIFFERENT + EQUAL)
+def test_in_any_script_only_equal_names_are_equal(first, second):
+    labels = labels_of({"a": [first], "b": [second]})
+    merged = decide(labels, seat_jury(labels, None, None)).merged
+    assert merged == [f"a:{first} b:{second}"] * ((first, second) in EQUAL)
+
+
+def test_equal_descriptions_are_equal_without_a_model():
+    labels = labels_of({"a": ["class_0"], "b": ["cow", "奶牛"]})
+    assert decide(labels, seat_jury(labels, None, None, described={0: "奶牛"})).merged == ["a:class_0 b:奶牛"]
+
+
+@pytest.mark.usefixtures("pretrained")
+def test_the_sentence_model_abstains_on_what_it_cannot_read(farm):
+    unread = [("корова", "коза"), ("بقرة", "بطة"), ("大象 animal", "斑马 animal"), ("大", "犬")]
+    firsts, seconds = zip(*DIFFERENT, *unread, ("आम", "आम"), ("sofa", "couch"), ("class_0", "class_1"), strict=True)
+    farm.plant({"a": dict.fromkeys(firsts, ""), "b": dict.fromkeys(seconds, "")})
+    settings = [f"datasets.{name}.predictions=null" for name in "ab"]
+    settings.append("unify.descriptions={'a:class_0': 绵羊, 'b:class_1': 山羊}")
+    merged = farm.unify(*settings)
+    assert [pair for pair in zip(firsts, seconds, strict=True) if "a:{} b:{}".format(*pair) in merged] == [
+        ("आम", "आम"),
+        ("sofa", "couch"),
+    ]
+    assert "cannot read a:केला, a:बिल्ली, a:奶牛" in farm.warnings
+    for first, second, reason in (
+        ("奶牛", "犀牛", "the sentence model cannot read a:奶牛"),
+        ("speed limit 30", "speed limit 50", "they differ in a number"),
+    ):
+        explained = farm.cli("explain", farm.config, f"a:{first}", f"b:{second}", *settings).out
+        assert f"names say nothing, since {reason}" in " ".join(explained.split())

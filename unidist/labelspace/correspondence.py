@@ -1,12 +1,12 @@
 """Which unified classes stand for a label of a data set that was never trained on (Appendix C)."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from unidist.data.labels import Label, find_label, printed_names
+from unidist.data.names import differ_in_detail, spelling_of, words_of
 from unidist.data.word_vectors import embed_names
 from unidist.errors import SourceError, suggest
 from unidist.labelspace.space import LabelSpace
@@ -38,17 +38,23 @@ def correspond(
             class_ids.append(index)
             class_names.append(name)
     class_words = [
-        (index, words) for index, name in zip(class_ids, class_names, strict=True) if (words := _words(name))
+        (index, words) for index, name in zip(class_ids, class_names, strict=True) if (words := words_of(name))
     ]
 
     def matching(test: Callable[[Sequence[str], Sequence[str]], bool], label: Label) -> set[int]:
-        words = _words(label.name)
+        words = words_of(label.name)
         return {index for index, other in class_words if words and (test(words, other) or test(other, words))}
+
+    namesakes: dict[str, set[int]] = {}
+    for index, name in zip(class_ids, class_names, strict=True):
+        namesakes.setdefault(spelling_of(name) or name, set()).add(index)
 
     nearest = {}
     if vectors is not None:
-        embedded = embed_names([*(label.name for label in labels), *class_names], vectors)
-        for position, distances in enumerate(1 - embedded[: len(labels)] @ embedded[len(labels) :].T):
+        names = [*(label.name for label in labels), *class_names]
+        embedded = embed_names(names, vectors)
+        similarity = np.where(differ_in_detail(names), 0, embedded @ embedded.T)
+        for position, distances in enumerate(1 - similarity[: len(labels), len(labels) :]):
             if (least := distances.min()) <= _FARTHEST:
                 nearest[position] = {class_ids[index] for index in np.flatnonzero(distances <= least + 1e-9)}
 
@@ -62,7 +68,7 @@ def correspond(
     for position, label in enumerate(labels):
         if position in given:
             classes, how = given[position], "config"
-        elif classes := matching(_same, label):
+        elif classes := namesakes.get(spelling_of(label.name) or label.name, set()):
             how = "name"
         elif position in nearest:
             classes, how = nearest[position], "vectors"
@@ -71,14 +77,6 @@ def correspond(
             how = "containment" if classes else "none"
         found.append(Correspondence(label, tuple(sorted(classes)), how))
     return found
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
-
-
-def _same(first: Sequence[str], second: Sequence[str]) -> bool:
-    return "".join(first) == "".join(second)
 
 
 def _holds_words(whole: Sequence[str], part: Sequence[str]) -> bool:

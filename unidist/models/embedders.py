@@ -2,9 +2,11 @@
 
 import inspect
 import json
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ from unidist.parallel import in_batches
 
 _PATCHES = 8  # along each side of a crop
 _BATCH = 32
+# An English model has up to 500 tokens of another script, with which it spells out what it has not learnt.
+_TOKENS_OF_A_KNOWN_SCRIPT = 1000
 
 
 @dataclass(frozen=True)
@@ -60,15 +64,30 @@ class SentenceEmbedder:
         """The words that the model knows whole. SentencePiece marks their beginning."""
         return {token.removeprefix("\N{LOWER ONE EIGHTH BLOCK}") for token in self._tokenizer.get_vocab()}
 
+    def can_read(self, text: str) -> bool:
+        """Return whether the model has a token for all of a text, and has learnt the scripts of its letters."""
+        tokens = self._tokenizer(text, add_special_tokens=False)["input_ids"]
+        return bool(tokens) and self._tokenizer.unk_token_id not in tokens and _scripts_of(text) <= self._scripts
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        counts = Counter(script for token in self.vocabulary for script in _scripts_of(token))
+        return {script for script, count in counts.items() if count >= _TOKENS_OF_A_KNOWN_SCRIPT}
+
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """Return a unit vector for each text: the mean over its tokens."""
+        """Return a unit vector for each text: the mean over its tokens. It is zero if the model cannot read it."""
         vectors = [np.zeros((0, self._network.config.hidden_size), np.float32)]
         for batch in in_batches(texts, _BATCH):
             inputs = self._tokenizer(list(batch), padding=True, truncation=True, return_tensors="pt")
             tokens = self._network(**inputs).last_hidden_state
             vectors.append(_unit((tokens * inputs["attention_mask"][..., None]).sum(dim=1)))
-        return np.concatenate(vectors)
+        return np.concatenate(vectors) * np.array(list(map(self.can_read, texts)), np.float32)[:, None]
+
+
+def _scripts_of(text: str) -> set[str]:
+    """Return the scripts of a text's letters, as Unicode's names begin: LATIN, CYRILLIC, CJK and so on."""
+    return {unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha()}
 
 
 @lru_cache(maxsize=1)

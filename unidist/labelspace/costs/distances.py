@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unidist.data.labels import Label
+from unidist.data.names import differ_in_detail, same, words_of
 from unidist.data.table import Floats
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import pairs_across_datasets
@@ -36,8 +37,11 @@ def distortion_cost(products: Floats) -> PairCost:
 
 
 def text_cost(names: Sequence[str], vectors: Floats) -> PairCost:
-    """Return the cosine distance between the names' unit vectors. A name whose vector is zero matches only itself."""
-    folded = np.array([name.casefold() for name in names])
+    """Return the cosine distance between the names' unit vectors, or the greatest where those cannot tell.
+
+    A name whose vector is zero matches only itself.
+    """
     known = vectors.any(axis=1)
-    distances = np.where(known[:, None] & known, np.maximum(1 - vectors @ vectors.T, 0), 2.0)
-    return PairCost(np.where(folded[:, None] == folded, 0.0, distances))
+    can_tell = known[:, None] & known & ~differ_in_detail(names)
+    distances = np.where(can_tell, np.maximum(1 - vectors @ vectors.T, 0), 2.0)
+    return PairCost(np.where(same([" ".join(words_of(name)) or name for name in names]), 0.0, distances))

@@ -1,6 +1,6 @@
 """Hearing all witnesses that are at hand, and costing merges by their votes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +30,7 @@ def seat_jury(
     names: NameEmbeddings | None,
     heads: Witness | None = None,
     heads_kinship: Floats | None = None,
-    described: Collection[int] = (),
+    described: Mapping[int, str] | None = None,
 ) -> Jury:
     """Return the jury of the witnesses that there are. Without their embeddings, names count where they are equal."""
     shape = (len(labels), len(labels))

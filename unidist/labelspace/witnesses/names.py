@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from unidist.data.labels import Label, references
+from unidist.data.names import differ_in_detail, same, spelling_of, words_of
 from unidist.data.table import Columns, Flags, Floats, Indices
 from unidist.labelspace.witnesses.jury import Witness, best_rivals
 
@@ -20,21 +21,22 @@ _BENEFIT_OF_DOUBT = (1.0, 1.3)  # as if so many of so many sure pairs had agreed
 
 @dataclass(frozen=True)
 class NameEmbeddings(Columns):
-    """A label's row is of its description, or else of its name. It has none if that means nothing."""
+    """A label's row is of its description, or else of its name. It has none if the model cannot read that."""
 
     label: Indices
     vector: Floats  # (n, d), of length 1
 
 
-def words_of(name: str) -> list[str]:
-    """Return the words of `no_helmet`, `TrafficLight` or `class7`, in lower case."""
+def plain_words(name: str) -> list[str]:
+    """Return the words of `no_helmet`, `TrafficLight` or `class7`, in lower case. An emoji is a word, and `+` none."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    return re.findall(r"\d+|[^\W\d_]+", spaced.casefold())
+    words = (part for word in words_of(spaced) for part in re.findall(r"\d+|\D+", word))
+    return [word for word in words if word.isalnum() or not word.isascii()]
 
 
 def is_meaningful(label: Label) -> bool:
     """Return False for a name such as `3`, `class_7`, `B` or a Freebase id."""
-    words = words_of(label.name)
+    words = plain_words(label.name)
     spelled = [word for word in words if not word.isdecimal()]
     is_numbered = len(spelled) <= 1 and len(words) > len(spelled)
     is_letter = len(words) == 1 and len(words[0]) == 1 and words[0].isascii()
@@ -45,7 +47,7 @@ def meaningful(labels: Sequence[Label]) -> list[bool]:
     """Also rule out a series such as `class_id_7` or `type_b`, if it makes up most of its data set."""
 
     def series(label: Label) -> tuple[str, ...] | None:
-        *stem, last = words_of(label.name) or [""]
+        *stem, last = plain_words(label.name) or [""]
         return (label.dataset, *stem) if last.isdecimal() or (len(last) == 1 and last.isascii()) else None
 
     lengths, sizes = Counter(map(series, labels)), Counter(label.dataset for label in labels)
@@ -57,7 +59,7 @@ def meaningful(labels: Sequence[Label]) -> list[bool]:
 
 def as_phrases(names: Sequence[str], vocabulary: Set[str]) -> list[str]:
     """Return each name in plain words. An unknown word is cut into two known ones, as `diningtable` is."""
-    split = [words_of(name) for name in names]
+    split = [plain_words(name) for name in names]
     # One data set's `potted plant` shows where to cut another's `pottedplant`.
     known = vocabulary | {word for words in split if len(words) > 1 for word in words}
 
@@ -69,15 +71,20 @@ def as_phrases(names: Sequence[str], vocabulary: Set[str]) -> list[str]:
 
 
 def compare_names(
-    labels: Sequence[Label], embeddings: NameEmbeddings | None, described: Collection[int] = ()
+    labels: Sequence[Label], embeddings: NameEmbeddings | None, described: Mapping[int, str] | None = None
 ) -> Floats:
-    """Return (labels, labels) similarities, or NaN where names say nothing. Without embeddings, only equal ones do."""
+    """Return (labels, labels) similarities, or NaN where names say nothing. Without embeddings, only equal ones do.
+
+    `described` holds, by a label's position, the text that takes the place of its name.
+    """
+    names = [label.name if has_meaning else "" for label, has_meaning in zip(labels, meaningful(labels), strict=True)]
+    texts = [(described or {}).get(position, name) for position, name in enumerate(names)]
     similarity = np.full((len(labels), len(labels)), np.nan)
     if embeddings is not None:
         similarity[np.ix_(embeddings.label, embeddings.label)] = embeddings.vector @ embeddings.vector.T
-    spelling = np.where(meaningful(labels), ["".join(words_of(label.name)) for label in labels], "")
-    spelling[list(described)] = ""
-    similarity[(spelling[:, None] == spelling) & (spelling != "")] = 1
+        similarity[differ_in_detail(texts)] = np.nan
+    spellings = list(map(spelling_of, texts))
+    similarity[same(spellings) & np.array(list(map(bool, spellings)), bool)] = 1
     return similarity
 
 
@@ -101,12 +108,20 @@ def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags)
 
 
 def names_witness(
-    labels: Sequence[Label], embeddings: NameEmbeddings | None, sure_pairs: Flags, described: Collection[int] = ()
+    labels: Sequence[Label],
+    embeddings: NameEmbeddings | None,
+    sure_pairs: Flags,
+    described: Mapping[int, str] | None = None,
 ) -> Witness:
     similarity = compare_names(labels, embeddings, described)
-    is_silent = np.isnan(similarity.diagonal())
-    abstains = {label: f"{name} has no meaning" for label, name in enumerate(references(labels)) if is_silent[label]}
+    abstains = {}
+    for label, name in enumerate(references(labels)):
+        if np.isnan(similarity[label, label]):
+            abstains[label] = f"{name} has no meaning"
+        elif embeddings is not None and label not in embeddings.label:
+            abstains[label] = f"the sentence model cannot read {name}"
+    silence = "they differ in a number, a sign or an accent, which the sentence model cannot judge"
+    if embeddings is None:
+        silence = "they differ, and there is no model to compare them"
     votes = WEIGHT * name_feature(similarity, labels, sure_pairs)
-    return Witness(
-        "names", similarity, votes, abstains, "they differ, and there is no model to compare them", can_lie=True
-    )
+    return Witness("names", similarity, votes, abstains, silence, can_lie=True)

@@ -89,12 +89,12 @@ def measure_name_distances(workspace: Workspace, labels: Sequence[Label], config
     """Measure the distances between the word vectors of the labels' names."""
     names, file = [label.name for label in labels], config.vectors
     assert file is not None
-    stage = workspace.stage("embed", version=1, names=names, vectors=checksum(file.read()))
+    stage = workspace.stage("embed", version=2, names=names, vectors=checksum(file.read()))
     if not stage.done:
         stage.finish({"vectors.npz": array_bytes({"vectors": embed_names(names, file)})})
     vectors = stage.read_arrays("vectors.npz")["vectors"]
     if unknown := [name for name, vector in zip(references(labels), vectors, strict=True) if not vector.any()]:
-        log.warning("%s has no word of these names, so they match only themselves: %s.", file, ", ".join(unknown))
+        log.warning("%s lacks a word of these names, so they match only themselves: %s.", file, ", ".join(unknown))
     return _search_pair_costs(labels, text_cost(names, vectors), config)
 
 

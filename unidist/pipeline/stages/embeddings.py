@@ -10,8 +10,8 @@ from unidist.console import log
 from unidist.data.checks.images import with_listed_files
 from unidist.data.dataset import Dataset
 from unidist.data.images.crops import BoxCrop, sample_crops
-from unidist.data.labels import Label, find_label
-from unidist.errors import ModelUnavailableError
+from unidist.data.labels import Label, find_label, references
+from unidist.errors import ModelUnavailableError, some
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.witnesses.appearance import CropEmbeddings
 from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, meaningful
@@ -47,14 +47,17 @@ def described_labels(labels: Sequence[Label], config: UnifyConfig) -> dict[int, 
 
 
 def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: UnifyConfig) -> NameEmbeddings | None:
-    """Return the embeddings of the descriptions, and of other labels' names that have a meaning; None without any."""
+    """Return the embeddings of the descriptions, and of other labels' names that have a meaning; None without any.
+
+    What the model cannot read is left out.
+    """
     descriptions, has_meaning = described_labels(labels, config), meaningful(labels)
     named = [(row, label.name) for row, label in enumerate(labels) if has_meaning[row] and row not in descriptions]
     described = list(descriptions.items())
     if not named and not described:
         return None
     model = config.text_model
-    stage = workspace.stage("names", version=1, model=model_digest(model), names=named, descriptions=described)
+    stage = workspace.stage("names", version=2, model=model_digest(model), names=named, descriptions=described)
     if not stage.done:
         _require_transformers()
         from unidist.models.embedders import SentenceEmbedder
@@ -63,7 +66,15 @@ def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: Uni
         texts = [*as_phrases([name for _, name in named], embed.vocabulary), *(text for _, text in described)]
         stage.finish({"vectors.npz": array_bytes({"vector": embed(texts)})})
     positions = np.array([index for index, _ in (*named, *described)], np.int64)
-    return NameEmbeddings(positions, stage.read_arrays("vectors.npz")["vector"].astype(np.float64))
+    vectors = stage.read_arrays("vectors.npz")["vector"].astype(np.float64)
+    is_read = vectors.any(axis=1)
+    if not is_read.all():
+        log.warning(
+            "The sentence model cannot read %s, so these count only where they are equal. unify.descriptions may say "
+            "what they mean.",
+            some(np.take(references(labels), positions[~is_read]).tolist(), 10),
+        )
+    return NameEmbeddings(positions[is_read], vectors[is_read])
 
 
 def crops_to_embed(dataset: Dataset) -> list[BoxCrop]:
