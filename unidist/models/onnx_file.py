@@ -4,17 +4,20 @@ import io
 import warnings
 from collections.abc import Mapping
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
 from unidist.models.architecture import LONGEST_SIDE
+from unidist.models.crowding import DETECTIONS_PER_OBJECT
+from unidist.models.objects import DetectObjects
 from unidist.models.pixels import resized_size
 from unidist.models.protocol import Model
-from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE
 from unidist.scoring import NMS_IOU
 
 _OPSET = 18  # the first whose Resize smooths as Pillow does
+_HEADER = f'<ir_version: 8, opset_import: ["" : {_OPSET}]>'  # as torch writes them
 _TRACED_SIZE = (500, 375)
 
 # As `resized_size` does. Sizes are (height, width).
@@ -50,26 +53,86 @@ before (uint8[height, width, 3] image) => (uint8[1, 3, H, W] pixels, float[4] to
     to_image = Cast<to=1>(ratios)
 }}
 """
-# As `Detect` does.
+# As `DetectObjects` does. A priority is a score, plus 1 if that is sure, plus 1 if no descendant is sure there too.
 _AFTER = f"""
 after (float[1, R, 4] corners, float[1, R, S, C] logits, float[4] factors)
     => (float[n, 4] boxes, float[n] scores, int64[n] classes)
-<int64[1] stage_axis = {{2}}, int64[1] limit = {{{SCORED_PER_IMAGE}}}, float[1] iou = {{{NMS_IOU}}},
- float[1] floor = {{{SCORED_FLOOR}}}, int64 first = {{0}}, int64 second = {{1}}, int64 third = {{2}}>
+<int64[1] axis_0 = {{0}}, int64[1] axis_1 = {{1}}, int64[1] axis_2 = {{2}}, int64 third = {{2}},
+ float zero = {{0}}, float unit = {{1}}, float[1] iou = {{{NMS_IOU}}}, int64 per_object = {{{DETECTIONS_PER_OBJECT}}}>
 {{
     by_stage = Sigmoid(logits)
-    by_region = ReduceMean<keepdims=0>(by_stage, stage_axis)
-    by_class = Transpose<perm=[0, 2, 1]>(by_region)
-    survivors = NonMaxSuppression(corners, by_class, limit, iou, floor)
-    their_scores = GatherND(by_class, survivors)
-    found = Shape(their_scores)
-    count = Min(found, limit)
-    scores, order = TopK(their_scores, count)
+    mean = ReduceMean<keepdims=0>(by_stage, axis_2)
+    all_scores = Squeeze(mean, axis_0)
+    all_corners = Squeeze(corners, axis_0)
+    low, high = Split<axis=1, num_outputs=2>(all_corners)
+    sides = Sub(high, low)
+    area = ReduceProd(sides, axis_1)
+    has_area = Greater(area, zero)
+    by_region = Where(has_area, all_scores, zero)
+    is_sure = Greater(by_region, sure_above)
+    sure = Cast<to=1>(is_sure)
+
+    most_sure = ReduceMax<keepdims=0>(sure, axis_1)
+    has_sure = Greater(most_sure, zero)
+    sure_classes = Compress<axis=0>(sure, has_sure)
+    sure_low = Compress<axis=0>(low, has_sure)
+    sure_high = Compress<axis=0>(high, has_sure)
+    sure_area = Compress(area, has_sure)
+    low_column = Unsqueeze(low, axis_1)
+    high_column = Unsqueeze(high, axis_1)
+    shared_low = Max(low_column, sure_low)
+    shared_high = Min(high_column, sure_high)
+    signed_sides = Sub(shared_high, shared_low)
+    shared_sides = Relu(signed_sides)
+    shared = ReduceProd<keepdims=0>(shared_sides, axis_2)
+    both_areas = Add(area, sure_area)
+    united = Sub(both_areas, shared)
+    least_shared = Mul(united, iou)
+    is_overlapping = Greater(shared, least_shared)
+    overlapping = Cast<to=1>(is_overlapping)
+    kinds = Cast<to=1>(is_kind_of)
+    sure_ancestors = MatMul(sure_classes, kinds)
+    descendants = MatMul(overlapping, sure_ancestors)
+    has_descendant = Greater(descendants, zero)
+    finest = Where(has_descendant, zero, sure)
+    bonus = Add(sure, finest)
+    priority = Add(by_region, bonus)
+
+    region_count = Shape<end=1>(priority)
+    table_shape = Shape(priority)
+    grouped_shape = Concat<axis=0>(region_count, group_count)
+    nothing = Expand(zero, grouped_shape)
+    group_table = Expand(groups, table_shape)
+    grouped = ScatterElements<axis=1, reduction="max">(nothing, group_table, priority)
+    transposed = Transpose(grouped)
+    by_group = Unsqueeze(transposed, axis_0)
+    survivors = NonMaxSuppression(corners, by_group, region_count, iou, floor)
+
+    priorities = GatherND(by_group, survivors)
+    stays = Greater(priorities, unit)
+    staying = Compress(priorities, stays)
+    sure_count = Shape(staying)
+    needed_count = Mul(sure_count, per_object)
+    wanted_count = Max(limit, needed_count)
+    found = Shape(priorities)
+    count = Min(found, wanted_count)
+    unused, order = TopK(priorities, count)
     best = Gather(survivors, order)
-    classes = Gather<axis=1>(best, second)
     regions = Gather<axis=1>(best, third)
-    all_corners = Gather(corners, first)
-    their_corners = Gather(all_corners, regions)
+    best_groups = Gather<axis=1>(best, axis_1)
+    in_group = Equal(best_groups, groups)
+    their_priorities = Gather(priority, regions)
+    candidates = Where(in_group, their_priorities, zero)
+    their_classes = ArgMax<axis=1>(candidates)
+    their_rows = Gather(by_region, regions)
+    score_column = GatherElements<axis=1>(their_rows, their_classes)
+    their_scores = Squeeze(score_column, axis_1)
+
+    scores, by_score = TopK(their_scores, count)
+    class_column = Gather(their_classes, by_score)
+    classes = Squeeze(class_column, axis_1)
+    ranked_regions = Gather(regions, by_score)
+    their_corners = Gather(all_corners, ranked_regions)
     boxes = Mul(their_corners, factors)
 }}
 """
@@ -84,19 +147,33 @@ class _Answering(nn.Module):
         return self.model.answer(pixels.float())
 
 
-def onnx_bytes(model: Model, metadata: Mapping[str, str]) -> bytes:
-    """Return the file. Its input is `image`, and its outputs `boxes`, `scores` and `classes`."""
+def onnx_bytes(model: Model, task: DetectObjects, metadata: Mapping[str, str]) -> bytes:
+    """Return the file that does `task` on all classes: from `image` to `boxes`, `scores` and `classes`."""
     architecture = model.architecture
     network = onnx.compose.add_prefix(_traced(model), "network/")
-    header = f'<ir_version: {network.ir_version}, opset_import: ["" : {_OPSET}]>'
     new_size = _SQUARE if architecture.is_square else _KEEPING_SHAPE
     resizing = _BEFORE.format(wanted=architecture.image_size, new_size=new_size)
-    before, after = (onnx.parser.parse_model(header + text) for text in (resizing, _AFTER))
+    before, after = onnx.parser.parse_model(_HEADER + resizing), postprocessing(task)
     whole = onnx.compose.merge_models(before, network, [("pixels", "network/pixels")])
     links = [("network/corners", "corners"), ("network/logits", "logits"), ("to_image", "factors")]
     whole = onnx.compose.merge_models(whole, after, links, name="detector", producer_name="unidist")
     onnx.helper.set_model_props(whole, dict(metadata))
     return whole.SerializeToString()
+
+
+def postprocessing(task: DetectObjects) -> onnx.ModelProto:
+    """Return the graph from a network's `corners` and `logits` to the detections, whose boxes `factors` scale."""
+    constants = {
+        "floor": np.array([task.score_floor], np.float32),
+        "limit": np.array([task.most_per_image], np.int64),
+        "sure_above": task.sure_above.astype(np.float32),
+        "is_kind_of": task.is_kind_of,
+        "groups": task.nms_groups.astype(np.int64),
+        "group_count": np.array([task.nms_groups.max() + 1], np.int64),
+    }
+    after = onnx.parser.parse_model(_HEADER + _AFTER)
+    after.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
+    return after
 
 
 def _traced(model: Model) -> onnx.ModelProto:

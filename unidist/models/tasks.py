@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from unidist.data.table import Arrays, Detections, Flags, Floats, Indices, joined_arrays
 from unidist.scoring import NMS_IOU
 
-SCORED_FLOOR, SCORED_PER_IMAGE = 1e-4, 300  # as in the paper's evaluation
+SCORED_FLOOR = 1e-4  # as in the paper's evaluation
 
 
 class Output(NamedTuple):
@@ -64,8 +64,6 @@ class Detect:
         return joined_arrays([self._detect(output) for output in outputs])
 
     def _detect(self, output: Output) -> Arrays:
-        from unidist.scoring.kernels import survives_nms
-
         image, xywh, logits, _ = output
         logits = logits[:, :, self.columns]
         region, label = np.nonzero(_may_pass(logits.max(axis=1), self.score_floor))
@@ -78,9 +76,15 @@ class Detect:
             xywh[region].astype(np.float64),
             scores,
         )
-        order = np.argsort(-found.score, kind="stable")
-        kept = order[survives_nms(found.label[order], found.xywh[order], NMS_IOU)][: self.most_per_image]
+        kept = self._kept(found)
         return vars(found.take(kept)) | (_packed(output, region[kept]) if self.masks else {})
+
+    def _kept(self, found: Detections) -> Indices:
+        """Return the rows of one image's candidates that are detections, best first."""
+        from unidist.scoring.kernels import survives_nms
+
+        order = np.argsort(-found.score, kind="stable")
+        return order[survives_nms(found.label[order], found.xywh[order], NMS_IOU)][: self.most_per_image]
 
 
 @dataclass(frozen=True)

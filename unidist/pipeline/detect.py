@@ -13,18 +13,24 @@ from PIL import Image
 from unidist.data.images.arrays import image_from_array
 from unidist.data.images.decoding import decode_image, load_image, upright_rgb
 from unidist.data.labels import written_id
+from unidist.data.table import Floats
 from unidist.distributed.host import restoring_environment
 from unidist.errors import InputError, SourceError, suggest
-from unidist.models.tasks import SCORED_PER_IMAGE, Detect, unpacked_masks
+from unidist.models.crowding import USUAL_DETECTIONS
+from unidist.models.tasks import Detect, unpacked_masks
 from unidist.parallel import read_ahead, with_inputs
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.staleness import warn_if_stale
+from unidist.scoring import USUAL_THRESHOLD
 from unidist.storage import locate
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from unidist.models.objects import DetectObjects
+
 Picture: TypeAlias = "Image.Image | str | os.PathLike[str] | bytes | NDArray[Any] | Tensor"
+SCORING_THRESHOLD = 0.01  # Nobody believes such a score, so whoever asks for it wants a precision-recall curve.
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Detection:
 
 
 class Detector:
-    """A run's model. Calling it with an image returns the detections, best first.
+    """A run's model. Calling it with an image returns each object once, under its finest sure class, best first.
 
     Args:
         run: a run's output or a model's folder, on disk or on S3.
@@ -60,6 +66,8 @@ class Detector:
         model = self.published.build()
         import torch
 
+        from unidist.models.objects import hierarchy_of
+
         self.model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
 
         self._names_and_ids: list[tuple[str, int | str]]
@@ -72,6 +80,8 @@ class Detector:
             self._columns = space.class_ids(labels)
             self._names_and_ids = [(label.name, written_id(label.id)) for label in labels]
             self.freebase = {written_id(label.id): label.freebase for label in labels if label.freebase}
+        self._hierarchy = hierarchy_of(space.ancestors(), self._columns)
+        self._no_hierarchy = hierarchy_of([set()] * len(space.classes), self._columns)
 
     @overload
     def __call__(self, picture: Picture, threshold: float | None = 0.5) -> list[Detection]: ...  # type: ignore[overload-overlap]
@@ -85,23 +95,38 @@ class Detector:
         Args:
             picture: a PIL image, a path or S3 address, a file's bytes, or an RGB array or tensor.
             threshold: the score to pass. None takes each class's own, which was chosen on the validation sets.
+                0.01 or less is for scoring: an object is then given under every class that it may have.
         """
+        stream = partial(self.stream, threshold=threshold, for_scoring=is_for_scoring(threshold))
         if isinstance(picture, list | tuple) or getattr(picture, "ndim", 0) == 4:
-            return list(self.stream(read_ahead(_as_image, picture), threshold))
-        return next(self.stream([_as_image(picture)], threshold))
+            return list(stream(read_ahead(_as_image, picture)))
+        return next(stream([_as_image(picture)]))
 
-    def stream(self, images: Iterable[Image.Image], threshold: float | None) -> Iterator[list[Detection]]:
-        """Yield the detections of each upright RGB image."""
+    def stream(
+        self, images: Iterable[Image.Image], threshold: float | None, *, for_scoring: bool = False
+    ) -> Iterator[list[Detection]]:
+        """Yield the detections of each upright RGB image. Scoring needs an object under its class's parents too."""
+        own = np.take(self.published.thresholds, self._columns)
+        thresholds = own if threshold is None else np.full(len(own), float(threshold))
+        # A low threshold adds weak objects. It should not give a sure parent's object to a weak child.
+        sure_above = np.maximum(thresholds, own.clip(max=USUAL_THRESHOLD))
+        return self.run_task(self.task(thresholds.min(), sure_above, for_scoring=for_scoring), images, thresholds)
+
+    def task(self, score_floor: float, sure_above: Floats, *, for_scoring: bool = False) -> "DetectObjects":
+        """Return the task that turns raw output into detections. For scoring, it knows of no parents."""
+        from unidist.models.objects import DetectObjects
+
+        is_kind_of, groups = self._no_hierarchy if for_scoring else self._hierarchy
+        settings = self._columns, score_floor, USUAL_DETECTIONS, self.model.architecture.masks
+        return DetectObjects(*settings, is_kind_of=is_kind_of, nms_groups=groups, sure_above=sure_above)
+
+    def run_task(self, task: Detect, images: Iterable[Image.Image], thresholds: Floats) -> Iterator[list[Detection]]:
+        """Yield those of the task's detections in each image that pass their class's threshold."""
         from unidist.models.prediction import image_outputs
 
-        thresholds = np.take(self.published.thresholds, self._columns)
-        if threshold is not None:
-            thresholds[:] = threshold
-        has_masks = self.model.architecture.masks
-        task = Detect(self._columns, thresholds.min(), SCORED_PER_IMAGE, has_masks)
         for (_, image), output in with_inputs(partial(image_outputs, self.model), enumerate(images)):
             found = task([output])
-            run_lengths = unpacked_masks([found]).to_pylist() if has_masks else None
+            run_lengths = unpacked_masks([found]).to_pylist() if task.masks else None
             detections = []
             for row in np.flatnonzero(found["score"] > thresholds[found["label"]]):
                 name, class_id = self._names_and_ids[found["label"][row]]
@@ -111,6 +136,10 @@ class Detector:
                 box = tuple(found["xywh"][row].tolist())
                 detections.append(Detection(name, class_id, found["score"][row].item(), box, mask))
             yield detections
+
+
+def is_for_scoring(threshold: float | None) -> bool:
+    return threshold is not None and threshold <= SCORING_THRESHOLD
 
 
 def _as_image(picture: Picture) -> Image.Image:

@@ -22,7 +22,7 @@ _RAYS_UPLOADS = "/runtime_resources/working_dir_files/"
 
 @dataclass(frozen=True)
 class Workspace:
-    """All that a stage needs besides its inputs. None of it counts in a fingerprint."""
+    """All that a stage needs besides its inputs. Only `precision` counts in fingerprints."""
 
     output: Location
     cluster: Cluster

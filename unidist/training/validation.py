@@ -9,9 +9,10 @@ import numpy as np
 from torch import distributed
 
 from unidist.data.table import Annotations, Arrays, Detections
+from unidist.models.crowding import scored_per_image
 from unidist.models.prediction import outputs
 from unidist.models.protocol import Model
-from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
+from unidist.models.tasks import SCORED_FLOOR, Detect
 
 MOST_IMAGES = 200  # of a data set
 
@@ -21,7 +22,7 @@ def validate(model: Model, split: Annotations, columns: Sequence[int], rank: int
     from unidist.scoring.scores import score
 
     shard = [(row, *split.image_file(row)) for row in range(rank, len(split.images), ranks)]
-    detect = Detect(list(columns), SCORED_FLOOR, SCORED_PER_IMAGE)
+    detect = Detect(list(columns), SCORED_FLOOR, scored_per_image(split))
     found = detect(outputs(model.eval(), shard)) if shard else None
     model.train()
     by_rank: list[Arrays | None] = [found] * ranks

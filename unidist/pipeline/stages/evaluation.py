@@ -13,7 +13,8 @@ from unidist.data.table import Annotations
 from unidist.labelspace.correspondence import Correspondence, correspond, correspondences_bytes
 from unidist.labelspace.space import LabelSpace
 from unidist.models import WEIGHTS
-from unidist.models.tasks import SCORED_FLOOR, SCORED_PER_IMAGE, Detect
+from unidist.models.crowding import scored_per_image
+from unidist.models.tasks import SCORED_FLOOR, Detect
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import thresholds_bytes
@@ -107,7 +108,7 @@ def find_correspondences(config: Config, data: CheckedData, space: LabelSpace) -
 def scored_detections(
     workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, columns: list[int]
 ) -> Stage:
-    task = Detect(columns, SCORED_FLOOR, SCORED_PER_IMAGE, model.has_masks and split.has_masks)
+    task = Detect(columns, SCORED_FLOOR, scored_per_image(split), model.has_masks and split.has_masks)
     return predict_split(workspace, data, model, split, task)
 
 
@@ -146,7 +147,7 @@ def _score(
         from unidist.scoring.expected import expected_scores
         from unidist.scoring.scores import warn_of_crowding
 
-        warn_of_crowding(split, SCORED_PER_IMAGE)
+        warn_of_crowding(split, scored_per_image(split))
         detections = read_detections(predicted)
         scores = expected_scores(split, detections, places)
         if with_masks:  # Without their boxes, so that the masks' areas decide their sizes.

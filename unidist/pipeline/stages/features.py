@@ -24,6 +24,7 @@ def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> A
         version=1,
         backbone=config.backbone_sha256,
         architecture=config.architecture,
+        precision=workspace.precision,
         split=split.title,
         images=split.images_digest(),
     )

@@ -23,6 +23,7 @@ _FAINT = 0.05
 
 def predict_split(workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, task: Task) -> Stage:
     """Return the stage that holds `task`'s arrays for the images of one of `data`'s splits."""
+    is_rounded = model.has_frozen_backbone and workspace.precision != "float32"
     stage = workspace.stage(
         "predict",
         version=1,
@@ -30,6 +31,7 @@ def predict_split(workspace: Workspace, data: CheckedData, model: ModelStage, sp
         split=split.title,  # Two splits of numbered, uncompressed frames can differ in nothing else.
         pictures=split.images_digest(),
         task={type(task).__name__: task},
+        **({"precision": workspace.precision} if is_rounded else {}),
     )
     if stage.done:
         return stage

@@ -14,7 +14,7 @@ from unidist.data.checks.images import with_listed_files
 from unidist.data.formats.common import files_ending
 from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
 from unidist.errors import InputError, SourceError, UnidistError
-from unidist.models.tasks import SCORED_FLOOR
+from unidist.models.tasks import SCORED_FLOOR, Detect
 from unidist.pipeline.detect import Detection, Detector
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.plan import earlier_config
@@ -56,11 +56,12 @@ def deploy_model(run: Location, target: Location, images: Location | None, *, ov
 
     names = [unified.name for unified in detector.published.space.classes]
     metadata = {"format": FORMAT, "names": names, "thresholds": detector.published.thresholds}
+    task = detector.task(SCORED_FLOOR, np.array(detector.published.thresholds))
     way_out = "Nothing was written. `unidist.Detector` runs this model."
     log.info("Tracing the model.")
     try:
-        content = onnx_bytes(detector.model, {key: json.dumps(value) for key, value in metadata.items()})
-        agreement = compare(content, detector, samples)
+        content = onnx_bytes(detector.model, task, {key: json.dumps(value) for key, value in metadata.items()})
+        agreement = compare(content, detector, task, samples)
     except Exception as error:  # torch, onnx and onnxruntime raise many unrelated types.
         cause = str(error).partition("\n")[0]
         raise SourceError(
@@ -72,7 +73,7 @@ def deploy_model(run: Location, target: Location, images: Location | None, *, ov
     return agreement
 
 
-def compare(content: bytes, detector: Detector, images: Sequence[Image.Image]) -> Agreement:
+def compare(content: bytes, detector: Detector, task: Detect, images: Sequence[Image.Image]) -> Agreement:
     """Look for each one's best detections among the other's."""
     import onnxruntime
 
@@ -80,7 +81,8 @@ def compare(content: bytes, detector: Detector, images: Sequence[Image.Image]) -
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     agree: list[bool] = []
-    for image, found in zip(images, detector.stream(images, SCORED_FLOOR), strict=True):
+    no_thresholds = np.zeros(len(task.columns))
+    for image, found in zip(images, detector.run_task(task, images, no_thresholds), strict=True):
         boxes, scores, classes = session.run(["boxes", "scores", "classes"], {"image": np.asarray(image)})
         of_file, of_model = np.column_stack([boxes, scores, classes]), _as_rows(found)
         tolerance = [_BOX_TOLERANCE * max(image.size)] * 4 + [_SCORE_TOLERANCE, 0]

@@ -15,7 +15,7 @@ from unidist.errors import InputError, SourceError
 from unidist.models.tasks import SCORED_FLOOR
 from unidist.parallel import in_batches, map_here
 from unidist.parsing.csv_files import csv_bytes
-from unidist.pipeline.detect import Detector
+from unidist.pipeline.detect import Detector, is_for_scoring
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.publish import may_replace, publish_file
 from unidist.pipeline.stages.shards import numbered, write_shards
@@ -58,12 +58,14 @@ def detect_files(
     """Detect in a file, or in all below a folder, and write `target`. Return the names of the files that were read."""
     detector = Detector(str(run), dataset)
     folder, names = _find_files(source, form)
-    is_for_scoring = form == "openimages" or dataset is not None or not detector.published.has_thresholds
-    if threshold is None and form != "pictures" and is_for_scoring and not confident:
-        threshold = SCORED_FLOOR
-    elif threshold is None and form != "pictures":
-        log.info("Keeping the detections that pass their class's threshold. To score them, add --threshold 0.0001.")
-    job = DetectJob(run, dataset, None, folder, target, form, threshold, every)
+    for_scoring = form == "openimages" or is_for_scoring(threshold)
+    if threshold is None and form != "pictures":
+        for_scoring |= dataset is not None and not confident
+        if not confident and (for_scoring or not detector.published.has_thresholds):
+            threshold = SCORED_FLOOR
+        else:
+            log.info("Keeping the detections that pass their class's threshold. To score them, add --threshold 0.0001.")
+    job = DetectJob(run, dataset, None, folder, target, form, threshold, every, for_scoring)
     if form == "pictures":
         _require_room_for_drawings(detector, job, source, names, overwrite=overwrite)
         target.remove_drafts()
@@ -103,10 +105,11 @@ def _detect_in_shards(
     stage = Stage(
         scratch,
         "detect",
+        version=2,
         model=[checksum(data) for data in detector.published.files.values()],
         classes=fingerprint([detector.published.space, detector.published.thresholds]),
         files=fingerprint([(name, stamps[name]) for name in names]),
-        settings=[job.dataset, job.form, job.threshold, job.every],
+        settings=[job.dataset, job.form, job.threshold, job.every, job.for_scoring],
     )
     with Cluster() as cluster:
         if gpu:

@@ -40,6 +40,10 @@ class DetectJob:
     form: Form
     threshold: float | None  # None for each class's own
     every: int  # frames
+    for_scoring: bool  # see `Detector.stream`
+
+    def detections(self, detector: Detector, images: Iterable[Image.Image]) -> Iterator[list[Detection]]:
+        return detector.stream(images, self.threshold, for_scoring=self.for_scoring)
 
     def drawing_of(self, name: str) -> Location:
         endings = (".mp4",) if is_video(name) else (".jpg", ".jpeg")
@@ -64,7 +68,7 @@ def detect_shard(detector: Detector, job: DetectJob, shard: Sequence[Input]) -> 
             texts[name] = _detect_in_video(detector, job, name, chain([first], frames))
     else:
         results = with_inputs(
-            lambda loaded: detector.stream((image for _, image in loaded), job.threshold), _images(job.folder, shard)
+            lambda loaded: job.detections(detector, (image for _, image in loaded)), _images(job.folder, shard)
         )
         for ((name, image_id), image), found in results:
             if job.form == "pictures":
@@ -98,7 +102,7 @@ def _signed_jpeg(drawing: Image.Image) -> bytes:
 
 
 def _detect_in_video(detector: Detector, job: DetectJob, name: str, frames: Iterable[Frame]) -> str:
-    results = with_inputs(lambda read: detector.stream((frame.image for frame in read), job.threshold), frames)
+    results = with_inputs(lambda read: job.detections(detector, (frame.image for frame in read)), frames)
     if job.form == "pictures":
         video = video_bytes(frame._replace(image=drawn(frame.image, found)) for frame, found in results)
         publish_file(job.drawing_of(name), video, overwrite=True)  # The driver has checked whose file it is.
