@@ -21,7 +21,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_is_found_and_read_in_any_unicode_encoding(tmp_path, name, encoding):
     write(tmp_path / name, FILES[name].encode(encoding))
-    assert find_splits(locate(tmp_path))["train"].annotations.name == name
+    assert find_splits(locate(tmp_path))["train"].config.annotations.name == name
     dataset, problems = read_dataset(tmp_path, val={"annotations": name})
     assert (problems, listed(dataset.splits["val"])) == ([], [("1.png", "café", 0, 0, 1, 1)])
 

@@ -7,6 +7,7 @@ from unidist.data.formats import coco, cvat, kitti, label_studio, labelme, open_
 from unidist.data.formats.common import Reading, SplitSource, files_ending
 from unidist.data.formats.layout import AnnotationFormat, Listing, is_note
 from unidist.data.formats.others import other_format_in
+from unidist.data.formats.yolo.layout import pairs_in_list
 from unidist.data.settings import Format
 from unidist.data.spelling import with_one_spelling
 from unidist.errors import MissingFileError, SourceError
@@ -44,6 +45,15 @@ def read_annotations(request: SplitSource, problems: Problems) -> Reading:
     if names and not FORMATS[form].has_file_per_image and not {label.name for label in labels} <= set(names):
         problems.warn("names-disagree", source, None, "names its own classes, so `names` is not used. See `rename`.")
     return replace(reading, annotations=with_one_spelling(reading.annotations, request.config, problems))
+
+
+def has_only_images(source: Location) -> bool:
+    """Return whether a folder or a list of images has no annotation file for any of them."""
+    if source.is_folder():
+        return all(map(is_note, files_ending(source, _SUFFIXES)))
+    if not yolo.FORMAT.is_split_list(source) or voc.FORMAT.is_split_list(source):
+        return False
+    return not any(labels for _, labels in pairs_in_list(source, None, Problems(source))[1].values())
 
 
 def _within(folder: Location) -> tuple[Location, Format]:

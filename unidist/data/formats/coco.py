@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -64,6 +64,14 @@ class _Piece(msgspec.Struct):
     annotations: list[_Annotation] | None = None
 
 
+class _Scored(msgspec.Struct, gc=False):
+    score: float | None = None
+
+
+class _ScoredPiece(msgspec.Struct):
+    annotations: list[_Scored] = []
+
+
 _STATES = {"neg_category_ids": ABSENT, "pos_category_ids": PRESENT, "not_exhaustive_category_ids": PARTIAL}
 
 
@@ -72,6 +80,12 @@ def _is_coco(file: Location) -> bool:
     if re.match(r"(captions|person_keypoints|panoptic|stuff|image_info)_|.*hierarchy", file.name):
         return False
     return starts_like(r'(?s)^\s*\{.*"(images|annotations|categories)"\s*:\s*\[', 2**16)(file)
+
+
+def _scores(files: Sequence[Location]) -> Iterator[float | None]:
+    for file in files:
+        for piece in read_json_in_pieces(file, _ScoredPiece, "a COCO annotation file"):
+            yield from (annotation.score for annotation in piece.annotations)
 
 
 def read_coco(request: SplitSource, problems: Problems) -> Reading:
@@ -317,4 +331,4 @@ def _annotation_records(targets: Targets, images: Sequence[dict[str, Any]], firs
     return records
 
 
-FORMAT = AnnotationFormat(read_coco, (".json",), _is_coco)
+FORMAT = AnnotationFormat(read_coco, (".json",), _is_coco, scores=_scores)

@@ -1,6 +1,8 @@
 """KITTI: a text file for each image, in which a line is a class's name and fourteen numbers."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.common import Fault, Reading, SplitSource, files_ending
@@ -31,10 +33,19 @@ def _parse(file: Location) -> AnnotatedImage:
     return AnnotatedImage(objects=objects)
 
 
+def _scores(files: Sequence[Location]) -> Iterator[float | None]:
+    for file in files:
+        for _, line in read_lines(file):
+            for _, numbers in re.findall(f"^{_LINE}$", line):
+                with suppress(ValueError):
+                    yield next(map(parse_number, numbers.split()[14:]), None)
+
+
 FORMAT = AnnotationFormat(
     read_kitti,
     (".txt",),
     starts_like(rf"^\s*{_LINE}[ \t]*(\r|\n|$)"),
     has_file_per_image=True,
     sureness=Sureness.FILE_PER_IMAGE,
+    scores=_scores,
 )

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.common import Reading, SplitSource
 from unidist.data.images.decoding import IMAGE_SUFFIXES
+from unidist.errors import InputError
 from unidist.parsing.text import read_start
 from unidist.storage import Location
 
@@ -19,6 +21,7 @@ SPLITS = ("train", "val", "test")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?![a-z])")
 _MOST_FILES_OF_SPLITS = 20  # More of a kind in a folder describe an image each.
 _LOOKED_AT = 8  # of a folder's files
+_BOXES_LOOKED_AT = 1000
 
 
 class Sureness(IntEnum):
@@ -37,6 +40,7 @@ class Found(NamedTuple):
     source: str  # relative to the folder
     split: str | None
     subset: str | None = None
+    has_scores: bool = False  # as a detector's output does
 
 
 class FolderLayout(NamedTuple):
@@ -74,6 +78,7 @@ class AnnotationFormat:
     is_split_list: Callable[[Location], bool] = lambda _: False
     declared: Callable[[Listing], Iterable[FolderLayout]] = lambda _: ()  # layouts that are more than its files
     sureness: Sureness = Sureness.FILE_PER_SPLIT  # of its files alone
+    scores: Callable[[Sequence[Location]], Iterable[float | None]] = lambda _: ()  # of each box in some files
 
     def files_in(self, listing: Listing) -> list[str]:
         """Return its annotation files. Of a folder that holds one for each image, only a few are opened."""
@@ -83,9 +88,21 @@ class AnnotationFormat:
             if not self.has_file_per_image:
                 few = names if len(names) <= _MOST_FILES_OF_SPLITS else ()
                 found += [name for name in few if self.owns(listing.folder / name)]
-            elif any(self.owns(listing.folder / name) for name in names[:: len(names) // _LOOKED_AT + 1]):
+            elif any(self.owns(listing.folder / name) for name in a_few_of(names)):
                 found += names
         return found
+
+    def has_scores(self, listing: Listing, names: Sequence[str]) -> bool:
+        """Return whether all boxes in these files seem to have a score. Some labelling tools give every box a 1."""
+        try:
+            scores = list(islice(self.scores([listing.folder / name for name in a_few_of(names)]), _BOXES_LOOKED_AT))
+        except InputError:
+            return False  # Reading the split will say what is wrong.
+        return None not in scores and any(0 < score < 1 for score in scores if score)
+
+
+def a_few_of(names: Sequence[str]) -> Sequence[str]:
+    return names[:: len(names) // _LOOKED_AT + 1]
 
 
 def starts_like(pattern: str, size: int = 4096) -> Callable[[Location], bool]:

@@ -43,6 +43,14 @@ def _is_box_table(file: Location) -> bool:
         return False
 
 
+def _scores(files: Sequence[Location]) -> Iterator[float]:
+    for file in files:
+        for rows in read_csv_columns(file, BOX_COLUMNS, ["score", "confidence"]):
+            if not (columns := rows.cells.column_names[len(BOX_COLUMNS) :]):
+                return
+            yield from rows.numbers(columns[0])
+
+
 def read_open_images(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
     here, metadata = source.parent, source.parent.parent / "metadata"  # FiftyOne's downloads have the latter.
@@ -206,4 +214,4 @@ def _read_image_labels(
     return image_ids, verified.take(np.flatnonzero(verified.image >= 0))
 
 
-FORMAT = AnnotationFormat(read_open_images, (".csv",), _is_box_table)
+FORMAT = AnnotationFormat(read_open_images, (".csv",), _is_box_table, scores=_scores)

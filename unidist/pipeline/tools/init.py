@@ -16,7 +16,8 @@ from unidist.pipeline.tools.model_choice import ModelChoice, choose_model, has_b
 from unidist.storage import Location
 from unidist.training.settings import CPU_MODEL
 
-HOLDOUT = 0.2
+HOLDOUTS = {"val": 0.2, "test": 0.1}
+FEWEST_FOR_TEST = 50  # training images; a score on under five test images says nothing
 _ENDING = """
 # Everything else has a default that suits the data and the hardware. For example:
 # unify: {lambda: 0.1}
@@ -29,14 +30,7 @@ def write_config(folders: Sequence[Location], file: Location) -> str:
         raise InputError(f"{file}: this exists already. Name a new file with --output.")
     found: dict[str, DataConfig] = {}
     for folder in dict.fromkeys(folders):
-        splits = find_splits(folder)
-        if "train" not in splits:
-            other = next(iter(splits))
-            log.warning("%s has no training split, so its %s split is trained on.", folder, other)
-            splits = {"train": splits.pop(other), **splits}
-        found[_new_name(folder, found)] = DataConfig(
-            train=splits["train"], val=splits.get("val"), test=splits.get("test")
-        )
+        found[_new_name(folder, found)] = _dataset_in(folder)
     datasets = {name: _dataset_settings(dataset, file.parent) for name, dataset in found.items()}
     settings = {"format": FORMAT, "datasets": datasets}
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=1000)
@@ -45,9 +39,22 @@ def write_config(folders: Sequence[Location], file: Location) -> str:
     return text
 
 
+def _dataset_in(folder: Location) -> DataConfig:
+    """Return the splits in a folder, with a holdout for each that it lacks."""
+    found = find_splits(folder)
+    if "train" not in found:
+        other = next(iter(found))
+        log.warning("%s has no training split, so its %s split is trained on.", folder, other)
+        found["train"] = found.pop(other)
+    splits = {name: SplitConfig(holdout=share) for name, share in HOLDOUTS.items()}
+    if "test" not in found and found["train"].images < FEWEST_FOR_TEST:
+        log.info("%s has under %d training images, too few to spare some for a test split.", folder, FEWEST_FOR_TEST)
+        del splits["test"]
+    return DataConfig.model_validate(splits | {name: split.config for name, split in found.items()})
+
+
 def _dataset_settings(dataset: DataConfig, start: Location) -> dict[str, object]:
-    splits = {name: _split_settings(split, start) for name, split in dataset.splits.items()}
-    return {"train": splits["train"], "val": {"holdout": HOLDOUT}} | splits
+    return {name: _split_settings(split, start) for name, split in dataset.splits.items()}
 
 
 def _train_section(choice: ModelChoice) -> str:
@@ -71,7 +78,7 @@ def _split_settings(split: SplitConfig, start: Location) -> object:
         return [_split_settings(part, start) for part in split.parts]
     paths = {"annotations": split.annotations, "images": split.images}
     addresses = {key: _address(location, start) for key, location in paths.items() if location}
-    return addresses | ({"subset": split.subset} if split.subset else {})
+    return addresses | split.model_dump(include={"format", "subset", "holdout"}, exclude_none=True)
 
 
 def _address(location: Location, start: Location) -> str:

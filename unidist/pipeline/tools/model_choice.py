@@ -26,7 +26,10 @@ def choose_model(datasets: Mapping[str, DataConfig]) -> ModelChoice:
     if _has_gpu():
         return ModelChoice(GPU_MODEL, "This machine has a GPU, so all of a trained real-time detector is fine-tuned.")
     # Validation splits are the quicker to read.
-    samples = {name: DataConfig(val=config.val or config.train) for name, config in datasets.items()}
+    samples = {
+        name: DataConfig(val=config.train if "val" in config.holdouts else config.val)
+        for name, config in datasets.items()
+    }
     found, _ = read_datasets(samples, ReadOptions(images="none"))
     return suited_to_cpus(split for dataset in found for split in dataset.splits.values())
 

@@ -24,10 +24,11 @@ from unidist.data.formats.common import (
 from unidist.data.formats.layout import AnnotationFormat, Sureness, starts_like
 from unidist.data.formats.yolo.layout import declared_layouts, is_image_list, pairs_in_folder, pairs_in_list
 from unidist.data.formats.yolo.names import MOST_CLASSES, ClassNames, find_names, read_name_list
-from unidist.data.formats.yolo.rows import long_rows_in, parse_rows
+from unidist.data.formats.yolo.rows import long_rows_in, parse_rows, scores_in
 from unidist.data.labels import Label, plain_name
 from unidist.data.table import Annotations, Images, run_starts
 from unidist.data.targets import Targets
+from unidist.errors import SourceError
 from unidist.storage import Location
 
 _FILES_TO_TELL_BY = 64
@@ -41,6 +42,9 @@ def read_yolo(request: SplitSource, problems: Problems) -> Reading:
     image_folder, pairs = pair_up(source, request.split.images, problems)
     stems = sorted(pairs)
     files = {image: file for image, stem in enumerate(stems) if (file := pairs[stem][1])}
+    if source.is_file() and pairs and not files and request.split.format is None:
+        cause = "found no label files for these images. Check the paths, or set `format: yolo` if they show no objects."
+        raise SourceError(source, cause)
     classes = find_names(request.config.names, source, next(iter(files.values()), source).parent, problems)
     classes, of_folders = _with_folders_own_lists(classes, list(files.values()))
 
@@ -152,4 +156,5 @@ FORMAT = AnnotationFormat(
     is_split_list=is_image_list,
     declared=declared_layouts,
     sureness=Sureness.PAIRED,
+    scores=scores_in,
 )

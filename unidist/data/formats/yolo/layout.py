@@ -135,12 +135,7 @@ def pairs_in_list(source: Location, given: Location | None, problems: Problems) 
     folder = common_folder(listed)
     names = [posixpath.relpath(image.path, folder.path) for image in listed]
     pairs = {without_suffix(name): (name, label_file(image)) for name, image in zip(names, listed, strict=True)}
-    unlabelled = sum(file is None for _, file in pairs.values())
-    if unlabelled == len(pairs):
-        raise SourceError(
-            source, f"found no label files for these images in {label_folder_of(folder)}. Check the paths."
-        )
-    if unlabelled:
+    if unlabelled := sum(file is None for _, file in pairs.values()):
         message = f"{unlabelled} images have no label file and count as images of nothing."
         problems.warn("unlabelled-pictures", source, None, message)
     return given or (folder if files_ending(folder, IMAGE_SUFFIXES) else None), pairs

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -33,6 +33,11 @@ def parse_rows(file: Location, long_rows: LongRows) -> list[YoloRow | Fault]:
         except ValueError as error:
             rows.append(Fault(f"line {number}", f"'{line[:80]}' {error}."))
     return rows
+
+
+def scores_in(files: Sequence[Location]) -> Iterator[float | None]:
+    long_rows = long_rows_in(files)
+    return (row.score for file in files for row in parse_rows(file, long_rows) if isinstance(row, YoloRow))
 
 
 def long_rows_in(files: Iterable[Location]) -> LongRows:
