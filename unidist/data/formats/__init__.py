@@ -53,7 +53,8 @@ def has_only_images(source: Location) -> bool:
         return all(map(is_note, files_ending(source, _SUFFIXES)))
     if not yolo.FORMAT.is_split_list(source) or voc.FORMAT.is_split_list(source):
         return False
-    return not any(labels for _, labels in pairs_in_list(source, None, Problems(source))[1].values())
+    _, pairs = pairs_in_list(source, None, Problems(source), needs_labels=False)
+    return not any(label_file for _, label_file in pairs.values())
 
 
 def _within(folder: Location) -> tuple[Location, Format]:

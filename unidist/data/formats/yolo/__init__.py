@@ -28,7 +28,6 @@ from unidist.data.formats.yolo.rows import long_rows_in, parse_rows, scores_in
 from unidist.data.labels import Label, plain_name
 from unidist.data.table import Annotations, Images, run_starts
 from unidist.data.targets import Targets
-from unidist.errors import SourceError
 from unidist.storage import Location
 
 _FILES_TO_TELL_BY = 64
@@ -38,13 +37,14 @@ def read_yolo(request: SplitSource, problems: Problems) -> Reading:
     source = request.source
     if source.is_folder() and (source / "labels").is_folder():  # as Roboflow has for each split
         source = source / "labels"
-    pair_up = pairs_in_folder if source.is_folder() else pairs_in_list
-    image_folder, pairs = pair_up(source, request.split.images, problems)
+    if source.is_folder():
+        image_folder, pairs = pairs_in_folder(source, request.split.images, problems)
+    else:
+        image_folder, pairs = pairs_in_list(
+            source, request.split.images, problems, needs_labels=not request.split.format
+        )
     stems = sorted(pairs)
     files = {image: file for image, stem in enumerate(stems) if (file := pairs[stem][1])}
-    if source.is_file() and pairs and not files and request.split.format is None:
-        cause = "found no label files for these images. Check the paths, or set `format: yolo` if they show no objects."
-        raise SourceError(source, cause)
     classes = find_names(request.config.names, source, next(iter(files.values()), source).parent, problems)
     classes, of_folders = _with_folders_own_lists(classes, list(files.values()))
 

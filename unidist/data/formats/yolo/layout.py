@@ -112,7 +112,9 @@ def pairs_in_folder(folder: Location, given: Location | None, problems: Problems
     return image_folder, pairs
 
 
-def pairs_in_list(source: Location, given: Location | None, problems: Problems) -> tuple[Location | None, Pairs]:
+def pairs_in_list(
+    source: Location, given: Location | None, problems: Problems, *, needs_labels: bool
+) -> tuple[Location | None, Pairs]:
     lines = read_lines(source)
     for number, line in lines:
         if not line.lower().endswith(IMAGE_SUFFIXES):
@@ -135,7 +137,11 @@ def pairs_in_list(source: Location, given: Location | None, problems: Problems) 
     folder = common_folder(listed)
     names = [posixpath.relpath(image.path, folder.path) for image in listed]
     pairs = {without_suffix(name): (name, label_file(image)) for name, image in zip(names, listed, strict=True)}
-    if unlabelled := sum(file is None for _, file in pairs.values()):
+    unlabelled = sum(file is None for _, file in pairs.values())
+    if needs_labels and unlabelled == len(pairs):
+        advice = "Check the paths, or set `format: yolo` if they show no objects."
+        raise SourceError(source, f"found no label files for these images in {label_folder_of(folder)}. {advice}")
+    if unlabelled:
         message = f"{unlabelled} images have no label file and count as images of nothing."
         problems.warn("unlabelled-pictures", source, None, message)
     return given or (folder if files_ending(folder, IMAGE_SUFFIXES) else None), pairs
