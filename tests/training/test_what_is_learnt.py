@@ -51,6 +51,34 @@ def test_backgrounds_make_another_training_only_of_data_that_have_some(trainings
     ]
 
 
+def decisions(folder, *rows):
+    header = "dataset,split,image,kind,label,suggested,score,x,y,width,height,decision"
+    return "complete.decisions=" + str(write(folder / "decisions.csv", "\n".join([header, *rows])))
+
+
+def test_accepted_decisions_are_learnt_in_full_by_the_unified_model(trainings, tmp_path):
+    decided = trainings(
+        decisions(
+            tmp_path,
+            "a,train,1.png,wrong-label,cat,dog,0.2,10,20,30,40,accept",
+            "a,train,2.png,bad-box,dog,50 50 25 15,0.2,50,50,20,10,accept",
+            "a,train,2.png,proposed-box,fox,fox,0.2,1,2,3,4,accept",
+            "a,train,2.png,missing-box,cat,cat,0.2,5,6,7,8,reject",
+        )
+    )
+    targets = decided[1].job().sets[0].targets
+    boxes = targets.annotations.boxes
+    assert targets.classes[boxes.label].tolist() == [1, 1, 2]
+    assert boxes.xywh.tolist() == [[10, 20, 30, 40], [50, 50, 25, 15], [1, 2, 3, 4]]
+    assert targets.weights(slice(None)).tolist() == [1, 1, 1]
+    assert [new == old for new, old in zip(folders(decided), folders(trainings()), strict=True)] == [True, False]
+
+
+def test_rejections_alone_train_nothing_again(trainings, tmp_path):
+    rejected = decisions(tmp_path, "a,train,1.png,wrong-label,cat,dog,0.2,10,20,30,40,reject")
+    assert folders(trainings(rejected)) == folders(trainings())
+
+
 @pytest.mark.slow
 def test_steps_that_see_only_backgrounds_train(trainings):
     from unidist.training.examples import ExampleLoader

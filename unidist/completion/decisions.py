@@ -1,8 +1,9 @@
 """Applying what people have accepted and rejected. It changes the targets, and never a source file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,18 @@ import pyarrow.compute as pc
 
 from unidist.completion.overlaps import SAME_OBJECT_IOU, overlaps
 from unidist.completion.suggestions import Decision, Suggestion
+from unidist.completion.vocabulary import UnknownNameError, Vocabulary
 from unidist.console import log
+from unidist.data.dataset import Dataset
 from unidist.data.images.decoding import ImageFinder
-from unidist.data.labels import plain_name, printed_names
 from unidist.data.table import Annotations, Detections
 from unidist.data.targets import NOWHERE, Targets
-from unidist.errors import SourceError, some, suggest
-from unidist.labelspace.space import LabelSpace
+from unidist.errors import SourceError, some
 from unidist.storage import Location
 
 _SAME_BOX_IOU = 0.9  # A spreadsheet may have rounded it.
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -27,48 +30,47 @@ class Decided:
     """The decisions on one split."""
 
     split: Annotations
-    space: LabelSpace
-    decisions: Sequence[Decision] = ()
-    file: Location | None = None
-
-    def targets(self) -> Targets:
-        """Return the split's targets, with all that was accepted."""
-        accepted = [decision for decision in self._in_known_images if decision.is_accepted]
-        rows = self._rows([decision for decision in accepted if not _adds_a_box(decision.suggestion)])
-        targets = Targets.of(self._corrected(rows), self.space.class_ids(self.split.labels))
-        refined = {row: decision for decision, row in rows.items() if decision.suggestion.kind == "refined-label"}
-        added = self._as_detections(decision for decision in accepted if _adds_a_box(decision.suggestion))
-        children = self._as_detections(refined.values())
-        names = {class_id: self.space.classes[class_id].name for class_id in sorted({*added.label, *children.label})}
-        targets = targets.with_classes(names, NOWHERE).refined(np.array(list(refined), int), children)
-        return targets.with_boxes(_not_yet_in(targets, added))
-
-    def rejected(self) -> Detections:
-        """Return the boxes that are known not to be of their class."""
-        refused = (decision for decision in self._in_known_images if not decision.is_accepted)
-        return self._as_detections(each for each in refused if each.suggestion.kind not in ("wrong-label", "bad-box"))
+    vocabulary: Vocabulary
+    images: Mapping[Decision, int]  # each decision, with its image's row
+    file: Location | None
 
     @cached_property
-    def _in_known_images(self) -> dict[Decision, int]:
-        """Each decision with its image's row. Of several on one suggestion, the last counts."""
-        files = self.split.images.file.to_pylist() if self.decisions else []
-        finder, row_of = ImageFinder(files), {file: row for row, file in enumerate(files)}
-        latest = {decision.suggestion._replace(score=0): decision for decision in self.decisions}.values()
-        found = {decision: finder.find(decision.suggestion.image) for decision in latest}
-        self._warn_of([decision for decision, file in found.items() if file is None], "image")
-        return {decision: row_of[file] for decision, file in found.items() if file is not None}
+    def targets(self) -> Targets:
+        """The split's targets, with all that was accepted. An accepted box is a person's, and has no score."""
+        space = self.vocabulary.space
+        corrected = self._rows(self._accepted("wrong-label", "bad-box"))
+        targets = Targets.of(self._corrected(corrected), space.class_ids(self.split.labels))
+        rows = self._rows(self._accepted("refined-label"))
+        refined, added = self._classes(rows), self._classes(self._accepted("missing-box", "proposed-box"))
+        names = {class_id: space.classes[class_id].name for class_id in sorted({*added.values(), *refined.values()})}
+        targets = targets.with_classes(names, NOWHERE).with_accepted(np.array([*corrected.values()], int))
+        targets = targets.refined(np.array([rows[each] for each in refined], int), self._boxes(refined.items()))
+        return targets.with_boxes(_not_yet_in(targets, self._boxes(added.items())))
+
+    def rejected(self) -> Detections:
+        """Return the boxes that are known not to be of their class, nor of any part into which that has been split."""
+        return self._boxes(
+            (decision, class_id)
+            for decision in self.images
+            if not decision.is_accepted and decision.suggestion.kind not in ("wrong-label", "bad-box")
+            for class_id in sorted(self._looked_up(decision, self.vocabulary.classes))
+        )
+
+    def _accepted(self, *kinds: str) -> list[Decision]:
+        return [decision for decision in self.images if decision.is_accepted and decision.suggestion.kind in kinds]
 
     def _rows(self, decisions: Sequence[Decision]) -> dict[Decision, int]:
         """Return the box that each decision is about."""
-        labels = [self._label(decision.suggestion.label, decision) for decision in decisions]
-        named = self._boxes(decisions, labels)
-        boxes = self.split.boxes
+        labels = {decision: self._labels(decision) for decision in decisions}
+        known = [decision for decision in decisions if labels[decision]]
+        named, boxes = self._boxes((decision, labels[decision][0]) for decision in known), self.split.boxes
         pairs = overlaps(named, boxes, _SAME_BOX_IOU)
         pairs = pairs.take(np.argsort(pairs.iou, kind="stable"))  # The nearest comes last, and stays.
         is_same = (named.label[pairs.detection] == boxes.label[pairs.box]) & ~boxes.crowd[pairs.box]
         numbered = zip(pairs.detection[is_same].tolist(), pairs.box[is_same].tolist(), strict=True)
-        rows = {decisions[number]: row for number, row in numbered}
-        self._warn_of([decision for decision in decisions if decision not in rows], "box")
+        rows = {known[number]: row for number, row in numbered}
+        _pass_over(self.file, set(decisions).difference(known), "the config leaves out a label that they name")
+        _pass_over(self.file, set(known).difference(rows), f"{self.split.title} has no such box")
         return rows
 
     def _corrected(self, rows: dict[Decision, int]) -> Annotations:
@@ -78,55 +80,77 @@ class Decided:
         label, xywh, is_moved = boxes.label.copy(), boxes.xywh.copy(), np.zeros(len(boxes), bool)
         for decision, row in rows.items():
             if decision.suggestion.kind == "wrong-label":
-                label[row] = self._label(decision.suggestion.suggested, decision)
-            elif decision.suggestion.kind == "bad-box":
+                label[row] = self._labels(decision)[1]
+            else:
                 xywh[row], is_moved[row] = decision.suggestion.better_xywh, True
         mask = pc.if_else(is_moved, pa.nulls(len(boxes), boxes.mask.type), boxes.mask)
         area = np.where(is_moved, np.nan, boxes.area)
         return replace(self.split, boxes=replace(boxes, label=label, xywh=xywh, mask=mask, area=area))
 
-    def _as_detections(self, chosen: Iterable[Decision]) -> Detections:
-        """Return the suggested boxes, each with its suggested class."""
-        decisions, classes = list(chosen), []
-        for decision in decisions:
-            name = decision.suggestion.suggested or decision.suggestion.label
-            if decision.suggestion.kind == "missing-box":
-                classes.append(self._class_of_label[self._label(name, decision)])
-            else:
-                classes.append(self._position(name, [each.name for each in self.space.classes], "class", decision))
-        return self._boxes(decisions, classes)
+    def _labels(self, decision: Decision) -> list[int]:
+        """Return the position of each label that a decision names, or nothing if one is gone."""
+        labels = self._looked_up(decision, lambda own: [self.vocabulary.label(own, name) for name in own.label_names])
+        return [self.split.labels.index(label) for label in labels] if all(labels) else []
 
-    def _boxes(self, decisions: Sequence[Decision], labels: Sequence[int]) -> Detections:
+    def _classes(self, decisions: Iterable[Decision]) -> dict[Decision, int]:
+        classes = {decision: self._looked_up(decision, self.vocabulary.sole_class) for decision in decisions}
+        unclear = [decision for decision, class_id in classes.items() if class_id is None]
+        _pass_over(self.file, unclear, "their class has been left out, or split into parts of which any may be meant")
+        return {decision: class_id for decision, class_id in classes.items() if class_id is not None}
+
+    def _looked_up(self, decision: Decision, look_up: Callable[[Suggestion], Found]) -> Found:
+        try:
+            return look_up(decision.suggestion)
+        except UnknownNameError as error:
+            raise SourceError(self.file, str(error), decision.record) from error
+
+    def _boxes(self, labelled: Iterable[tuple[Decision, int]]) -> Detections:
+        """Return each decision's box, with the label or class beside it."""
+        pairs = list(labelled)
         return Detections(
-            np.array([self._in_known_images[decision] for decision in decisions], np.int32),
-            np.array(labels, np.int32),
-            np.array([decision.suggestion.xywh for decision in decisions], float).reshape(-1, 4),
-            np.array([decision.suggestion.score for decision in decisions], float),
+            np.array([self.images[decision] for decision, _ in pairs], np.int32),
+            np.array([label for _, label in pairs], np.int32),
+            np.array([decision.suggestion.xywh for decision, _ in pairs], float).reshape(-1, 4),
+            np.full(len(pairs), np.nan),
         )
 
-    @cached_property
-    def _class_of_label(self) -> list[int]:
-        return self.space.class_ids(self.split.labels)
 
-    def _label(self, name: str, decision: Decision) -> int:
-        return self._position(name, printed_names(self.split.labels), "label", decision)
+def by_split(
+    dataset: Dataset, decisions: Sequence[Decision], vocabulary: Vocabulary, file: Location | None
+) -> Iterator[tuple[str, Decided]]:
+    """Yield each split with the decisions on its images. Of several on one suggestion, the last counts."""
+    latest = {decision.suggestion._replace(score=0, categories=""): decision for decision in decisions}.values()
+    images: dict[str, dict[Decision, int]] = {name: {} for name in dataset.splits}
+    for named in dict.fromkeys(decision.suggestion.split for decision in latest):
+        own = [decision for decision in latest if decision.suggestion.split == named]
+        if named not in dataset.splits:
+            raise SourceError(file, f"the config has no {named} split of a data set '{dataset.name}'.", own[0].record)
+        places = _places(dataset, named)
+        finder = ImageFinder(places)
+        found = {decision: finder.find(decision.suggestion.image) for decision in own}
+        _pass_over(file, [each for each in own if found[each] is None], f"{dataset.name} {named} has no such image")
+        for decision, image in found.items():
+            if image is not None:
+                split, row = places[image]
+                images[split][decision] = row
+    for name, annotations in dataset.splits.items():
+        yield name, Decided(annotations, vocabulary, images[name], file)
 
-    def _position(self, name: str, names: list[str], what: str, decision: Decision) -> int:
-        alike = [name] if name in names else [known for known in names if plain_name(known) == plain_name(name)]
-        if len(alike) != 1:
-            raise SourceError(self.file, f"there is no {what} '{name}' here.{suggest(name, names)}", decision.record)
-        return names.index(alike[0])
 
-    def _warn_of(self, decisions: Sequence[Decision], what: str) -> None:
-        if decisions:
-            lines = some([decision.record for decision in decisions])
-            log.warning(
-                "%s: %s has no such %s, so these are passed over: %s.", self.file, self.split.title, what, lines
-            )
+def _places(dataset: Dataset, named: str) -> dict[str, tuple[str, int]]:
+    """Return the split and row of each image that may have been in a split: a holdout moves images between them."""
+    folder = dataset.splits[named].image_folder
+    others = [name for name, split in dataset.splits.items() if folder and split.image_folder == folder]
+    return {
+        file: (name, row)
+        for name in dict.fromkeys([*(name for name in others if name != named), named])
+        for row, file in enumerate(dataset.splits[name].images.file.to_pylist())
+    }
 
 
-def _adds_a_box(suggestion: Suggestion) -> bool:
-    return suggestion.kind in ("missing-box", "proposed-box")
+def _pass_over(file: Location | None, decisions: Iterable[Decision], reason: str) -> None:
+    if lines := [decision.record for decision in sorted(decisions, key=lambda decision: decision.line)]:
+        log.warning("%s: %s, so these are passed over: %s.", file, reason, some(lines))
 
 
 def _not_yet_in(targets: Targets, added: Detections) -> Detections:

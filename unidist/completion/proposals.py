@@ -77,7 +77,7 @@ def _place(targets: Targets, found: Detections, is_above: Flags) -> tuple[Flags,
     return (
         ~is_repeat & ~has_judged_parent[found.label],
         pairs.detections(is_object, len(found)),
-        pairs.take(np.flatnonzero(is_object & is_above[detected, drawn])),
+        pairs.take(np.flatnonzero(is_object & is_above[detected, drawn] & ~targets.is_accepted[pairs.box])),
     )
 
 

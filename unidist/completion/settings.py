@@ -11,4 +11,4 @@ class CompleteConfig(Settings):
     retrain: bool = False
     """After the unified model, `run` trains as many steps again on the completed data."""
     decisions: LocationSetting | None = None
-    """A CSV file of accepted and rejected suggestions, as the report saves it."""
+    """A CSV file of accepted and rejected suggestions, as the report saves it. Training and exports obey it."""

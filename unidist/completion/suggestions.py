@@ -1,9 +1,10 @@
 """What unidist suggests about single boxes, and the CSV files that hold suggestions and people's decisions."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
+import msgspec
 import numpy as np
 
 from unidist.data.labels import printed_names
@@ -15,7 +16,7 @@ from unidist.parsing.csv_files import csv_bytes, read_csv
 from unidist.parsing.text import parse_number
 from unidist.storage import Location
 
-DECISIONS_FORMAT = 1
+DECISIONS_FORMAT = 2  # Format 1 has no `categories`.
 Kind = Literal["wrong-label", "missing-box", "bad-box", "proposed-box", "refined-label"]
 
 _ANSWERS = {"accept": True, "accepted": True, "yes": True, "reject": False, "rejected": False, "no": False}
@@ -34,6 +35,7 @@ class Suggestion(NamedTuple):
     y: float
     width: float
     height: float
+    categories: str = ""  # `pins` as JSON
 
     @classmethod
     def about(
@@ -53,11 +55,35 @@ class Suggestion(NamedTuple):
         """The box that a `bad-box` suggests."""
         return tuple(map(parse_number, self.suggested.split()))
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """The labels of its data set that it names, the box's own first."""
+        if self.kind == "proposed-box":
+            return ()
+        return (self.label, self.suggested) if self.kind == "wrong-label" else (self.label,)
+
+    @property
+    def class_name(self) -> str:
+        """The unified class that it suggests, if any."""
+        return self.suggested or self.label if self.kind in ("proposed-box", "refined-label") else ""
+
+    @property
+    def pins(self) -> dict[str, list[str]]:
+        """For each of its names, the source categories that it stood for, as `dataset:name#id`."""
+        return msgspec.json.decode(self.categories or "{}", type=dict[str, list[str]])
+
+    def with_pins(self, pins: Mapping[str, Sequence[str]]) -> "Suggestion":
+        return self._replace(categories=msgspec.json.encode(pins).decode())
+
 
 class Decision(NamedTuple):
     suggestion: Suggestion
     is_accepted: bool
-    record: str  # where it stands in its file
+    line: int  # in its file
+
+    @property
+    def record(self) -> str:
+        return f"line {self.line}"
 
 
 def proposals_in(targets: Targets, space: LabelSpace) -> Iterator[Suggestion]:
@@ -71,19 +97,20 @@ def proposals_in(targets: Targets, space: LabelSpace) -> Iterator[Suggestion]:
         yield Suggestion.about(split, boxes.image[row], boxes.xywh[row], kind, names, targets.score[row])
 
 
-def suggestions_bytes(suggestions: Iterable[Suggestion]) -> bytes:
-    return csv_bytes(Suggestion._fields, suggestions)
+def suggestions_bytes(suggestions: Iterable[Suggestion], *, with_categories: bool) -> bytes:
+    width = len(Suggestion._fields) - (not with_categories)
+    return csv_bytes(Suggestion._fields[:width], (suggestion[:width] for suggestion in suggestions))
 
 
 def read_decisions(file: Location) -> list[Decision]:
     """Read a file of suggestions that has a `decision` column. Rows in which that is empty are passed over."""
-    needed = [*(column for column in Suggestion._fields if column != "score"), "decision"]
-    return [_decision(cells, file, f"line {line}") for line, cells in read_csv(file, needed) if cells["decision"]]
+    needed = [*(column for column in Suggestion._fields if column not in ("score", "categories")), "decision"]
+    return [_decision(cells, file, line) for line, cells in read_csv(file, needed) if cells["decision"]]
 
 
-def _decision(cells: dict[str, str], file: Location, record: str) -> Decision:
-    answer, kind = cells["decision"].lower(), cells["kind"].lower()
-    if cells.get("format", "") not in ("", str(DECISIONS_FORMAT)):
+def _decision(cells: dict[str, str], file: Location, line: int) -> Decision:
+    answer, kind, record = cells["decision"].lower(), cells["kind"].lower(), f"line {line}"
+    if cells.get("format", "") not in ("", "1", str(DECISIONS_FORMAT)):
         raise SourceError(file, f"this has format {cells['format']}. Upgrade unidist.", record)
     if answer not in _ANSWERS:
         raise SourceError(file, f"the decision should be accept, reject or empty, and is '{answer}'.", record)
@@ -92,7 +119,7 @@ def _decision(cells: dict[str, str], file: Location, record: str) -> Decision:
     try:
         numbers = [parse_number(cells.get("score") or "1"), *(parse_number(cells[side]) for side in _SIDES)]
         texts = cells["dataset"], cells["split"].lower(), cells["image"], kind, cells["label"], cells["suggested"]
-        suggestion = Suggestion._make([*texts, *numbers])
+        suggestion = Suggestion._make([*texts, *numbers, ""])
         boxes = [suggestion.xywh, *([suggestion.better_xywh] if kind == "bad-box" else [])]
         is_sound = all(len(box) == 4 and math.isfinite(sum(box)) and min(box[2:]) >= 0 for box in boxes)
     except ValueError:
@@ -100,4 +127,10 @@ def _decision(cells: dict[str, str], file: Location, record: str) -> Decision:
     if not is_sound or not 0 <= suggestion.score <= 1:
         cause = "needs a score from 0 to 1, and a box of four numbers; a bad-box also needs one in `suggested`."
         raise SourceError(file, cause, record)
-    return Decision(suggestion, _ANSWERS[answer], record)
+    try:
+        pins = suggestion._replace(categories=cells.get("categories", "")).pins
+    except (ValueError, RecursionError) as error:
+        raise SourceError(
+            file, "`categories` is damaged. Restore it, or empty it to go by the names.", record
+        ) from error
+    return Decision(suggestion.with_pins(pins) if pins else suggestion, _ANSWERS[answer], line)

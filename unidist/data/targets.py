@@ -32,6 +32,7 @@ class Targets:
     verified: Indices  # `image * len(classes) + label`, sorted, for the labels that are judged WHERE_VERIFIED
     score: NDArray[np.float32]  # of each box; NaN if a person gave it its label
     drawn_as: Indices  # the label that a person gave each box, or ADDED
+    is_accepted: Flags  # of each box: a person has accepted a suggestion that added, relabelled or moved it
 
     @classmethod
     def of(cls, split: Annotations, classes: Sequence[int]) -> Self:
@@ -40,7 +41,8 @@ class Targets:
         coverage[list(split.partial)] = WHERE_VERIFIED
         score = np.full(len(split.boxes), np.nan, np.float32)
         verified = _verified(split, coverage)
-        return cls(split, np.array(classes, int), coverage, coverage, verified, score, split.boxes.label)
+        is_accepted = np.zeros(len(split.boxes), bool)
+        return cls(split, np.array(classes, int), coverage, coverage, verified, score, split.boxes.label, is_accepted)
 
     def weights(self, rows: slice) -> NDArray[np.float32]:
         """Return how much some boxes count in a loss: a person's in full, and a model's by its score."""
@@ -89,7 +91,13 @@ class Targets:
     def take(self, rows: Indices) -> Self:
         """Return the targets with only these boxes, in this order."""
         annotations = replace(self.annotations, boxes=self.annotations.boxes.take(rows))
-        return replace(self, annotations=annotations, score=self.score[rows], drawn_as=self.drawn_as[rows])
+        score, drawn_as, is_accepted = self.score[rows], self.drawn_as[rows], self.is_accepted[rows]
+        return replace(self, annotations=annotations, score=score, drawn_as=drawn_as, is_accepted=is_accepted)
+
+    def with_accepted(self, rows: Indices) -> Self:
+        is_accepted = self.is_accepted.copy()
+        is_accepted[rows] = True
+        return replace(self, is_accepted=is_accepted)
 
     def with_classes(self, names: Mapping[int, str], coverage: int) -> Self:
         """Return the targets with a label for each of these classes, judged at least as widely as `coverage` says."""
@@ -111,7 +119,7 @@ class Targets:
         )
 
     def with_boxes(self, found: Detections, *, to_ignore: bool = False) -> Self:
-        """Append boxes. Their `label` is a class, which these targets must have."""
+        """Append boxes. Their `label` is a class, which these targets must have. A NaN score means accepted."""
         given, count = self.annotations.boxes, len(found)
         boxes = Boxes(
             image=np.concatenate([given.image, found.image.astype(given.image.dtype)]),
@@ -128,6 +136,7 @@ class Targets:
             annotations=replace(self.annotations, boxes=boxes),
             score=np.concatenate([self.score, found.score.astype(np.float32)]),
             drawn_as=np.concatenate([self.drawn_as, np.full(count, ADDED, np.int32)]),
+            is_accepted=np.concatenate([self.is_accepted, np.isnan(found.score)]),
         )
 
     def refined(self, rows: Indices, found: Detections) -> Self:
@@ -135,7 +144,8 @@ class Targets:
         boxes = self.annotations.boxes
         label, score = boxes.label.copy(), self.score.copy()
         label[rows], score[rows] = self._labels_of(found.label), found.score
-        return replace(self, annotations=replace(self.annotations, boxes=replace(boxes, label=label)), score=score)
+        annotations = replace(self.annotations, boxes=replace(boxes, label=label))
+        return replace(self, annotations=annotations, score=score).with_accepted(rows[np.isnan(found.score)])
 
     def _labels_of(self, classes: Indices) -> Indices:
         order = np.argsort(self.classes)

@@ -11,7 +11,7 @@ from unidist.pipeline import results
 from unidist.state.ownership import read_if_whole
 from unidist.storage import Location
 
-FORMAT = 1
+FORMAT = 2  # In format 1, suggestions have no `categories`.
 _MOST_SHOWN = 150  # of issues, and of proposals
 
 
@@ -31,8 +31,8 @@ def audit_results(
     shown = _least_sure_of_each_class(proposals or ())
     summary = AuditFile(FORMAT, list(notes), len(issues), len(proposals or ()), list(issues[:_MOST_SHOWN]), shown)
     return {
-        results.LABEL_ISSUES: suggestions_bytes(issues),
-        results.PROPOSED_BOXES: None if proposals is None else suggestions_bytes(proposals),
+        results.LABEL_ISSUES: suggestions_bytes(issues, with_categories=False),
+        results.PROPOSED_BOXES: None if proposals is None else suggestions_bytes(proposals, with_categories=True),
         results.AUDIT: json_bytes(summary),
     }
 

@@ -13,6 +13,7 @@ from unidist.data.targets import ADDED, EVERYWHERE, Targets
 from unidist.labelspace.space import LabelSpace
 from unidist.version import __version__
 
+_COLUMNS = ("data set", "split", "images", "boxes by people", "added", "refined", "regions to ignore", "accepted")
 _HUB_SPLITS = {"train": "train", "val": "validation", "test": "test"}
 _LOADING = {
     "coco": "COCO: `annotations/instances_SPLIT.json`, with file names below `images/SPLIT`. A category's id is its "
@@ -25,7 +26,11 @@ _ON_PROPOSALS = (
     "model-labelled, and some are wrong. Each class's threshold was set for a precision of {precision:g} on the "
     "validation sets that label it. In COCO they have a `score` and `model_labelled`. Where the model was unsure there "
     "is a crowd, which a trainer should ignore; the other two forms leave those out. No validation or test box "
-    "is a model's, unless a person accepted it."
+    "is a model's."
+)
+_ON_DECISIONS = (
+    "The labels differ from the sources'. A person has accepted a model's suggestion to add, relabel or move {count} "
+    "boxes. These count as boxes by people, and in COCO they have `accepted`."
 )
 
 
@@ -36,11 +41,19 @@ class ExportSummary:
     has_images: bool
     precision: float | None = None  # None unless the data were completed
 
-    header = ("data set", "split", "images", "boxes by people", "added", "refined", "regions to ignore")
+    @property
+    def accepted(self) -> int:
+        """The number of boxes that people's decisions have changed."""
+        return sum(int(targets.is_accepted.sum()) for targets in self.splits.values())
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        return _COLUMNS if self.accepted else _COLUMNS[:-1]
 
     @property
     def rows(self) -> list[list[str]]:
-        return [[*place, *map(str, _counts(targets))] for place, targets in self.splits.items()]
+        width = len(self.header)
+        return [[*place, *map(str, _counts(targets))][:width] for place, targets in self.splits.items()]
 
     def unjudged(self, dataset: str) -> list[int]:
         """Return the classes that a trainer will learn as background on a data set's training images."""
@@ -90,6 +103,7 @@ def data_card(summary: ExportSummary) -> bytes:
         "## Sources",
         _table([*summary.header, "annotations"], sources),
         *([_ON_PROPOSALS.format(precision=summary.precision)] if summary.precision else []),
+        *([_ON_DECISIONS.format(count=summary.accepted)] if summary.accepted else []),
         "## Classes",
         _table(["id", "class", "labels", "a kind of", "training boxes by people", "by the model"], classes),
     ]
@@ -99,9 +113,9 @@ def data_card(summary: ExportSummary) -> bytes:
 
 
 def _counts(targets: Targets) -> list[int]:
-    boxes, is_added = targets.annotations.boxes, targets.drawn_as == ADDED
-    is_refined = ~is_added & ~np.isnan(targets.score)
-    flags = (~is_added & ~boxes.crowd, is_added & ~boxes.crowd, is_refined, boxes.crowd)
+    boxes, by_model = targets.annotations.boxes, ~np.isnan(targets.score)
+    is_added, is_refined = by_model & (targets.drawn_as == ADDED), by_model & (targets.drawn_as != ADDED)
+    flags = (~is_added & ~boxes.crowd, is_added & ~boxes.crowd, is_refined, boxes.crowd, targets.is_accepted)
     return [len(targets.annotations.images), *(int(flag.sum()) for flag in flags)]
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from unidist.completion.suggestions import DECISIONS_FORMAT, Suggestion
+from unidist.completion.vocabulary import Vocabulary
 from unidist.data.labels import Label, find_label
 from unidist.data.table import Floats
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.settings import RULES_FORMAT, WrittenRules
-from unidist.report.contents import AuditContents, Contents
+from unidist.report.contents import Contents
 from unidist.report.label_rows import LabelRow
 from unidist.state.stage import fingerprint
 
@@ -58,14 +59,17 @@ def marking_state(contents: Contents, review: Review, rows: Sequence[LabelRow]) 
     }
 
 
-def decision_state(audit: AuditContents | None) -> dict[str, Any]:
-    if audit is None:
+def decision_state(contents: Contents) -> dict[str, Any]:
+    if (audit := contents.audit) is None:
         return {}
+    pinned = Vocabulary(contents.space, contents.datasets).pinned
     return {
         "audit": {
             "columns": Suggestion._fields,
-            "shown": [suggestion for suggestion, _ in (*audit.issues[1], *audit.proposals[1])],
-            "saved": [(each.suggestion, "accept" if each.is_accepted else "reject") for each in audit.decisions],
+            "shown": [pinned(suggestion) for suggestion, _ in (*audit.issues[1], *audit.proposals[1])],
+            "saved": [
+                (pinned(each.suggestion), "accept" if each.is_accepted else "reject") for each in audit.decisions
+            ],
             "fileName": PurePosixPath(audit.decisions_file or "decisions.csv").name,
             "format": DECISIONS_FORMAT,
         }

@@ -62,7 +62,7 @@ def run_page(contents: Contents) -> bytes:
         lambda_chart=chart,
         loss_charts={model: loss_charts(columns) for model, columns in contents.losses.items()},
         shown_score=SHOWN_SCORE,
-        state=(marking_state(contents, review, rows) if review else {}) | decision_state(contents.audit),
+        state=(marking_state(contents, review, rows) if review else {}) | decision_state(contents),
     )
 
 

@@ -325,8 +325,10 @@ def _annotation_records(targets: Targets, images: Sequence[dict[str, Any]], firs
             record["segmentation"] = msgspec.Raw(mask)
         if not np.isnan(targets.score[row]):
             record |= {"score": round(float(targets.score[row]), 4), "model_labelled": True}
-            if targets.drawn_as[row] != ADDED:
-                record["drawn_as"] = int(targets.classes[targets.drawn_as[row]]) + 1
+        if targets.drawn_as[row] not in (ADDED, boxes.label[row]):
+            record["drawn_as"] = int(targets.classes[targets.drawn_as[row]]) + 1
+        if targets.is_accepted[row]:
+            record["accepted"] = True
         records.append(msgspec.Raw(msgspec.json.encode(record)))
     return records
 

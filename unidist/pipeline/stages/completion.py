@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unidist.completion.calibration import Calibration
-from unidist.completion.decisions import Decided
 from unidist.completion.partial import partly_labelled
 from unidist.completion.proposals import candidates, complete, open_classes, without
-from unidist.completion.suggestions import Suggestion, proposals_in, read_decisions
+from unidist.completion.suggestions import Suggestion, proposals_in
+from unidist.completion.vocabulary import Vocabulary
 from unidist.config import Config
 from unidist.console import log
 from unidist.data.labels import Label, printed_names
@@ -21,6 +21,7 @@ from unidist.labelspace.space import LabelSpace
 from unidist.models import WEIGHTS
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.decisions import decided_splits
 from unidist.pipeline.stages.evaluation import scored_detections, with_class_hierarchy
 from unidist.pipeline.stages.models import ModelStage, frozen_model
 from unidist.pipeline.stages.predictions import all_detections, read_detections
@@ -31,20 +32,18 @@ from unidist.state.stage import checksum, read_manifests
 
 _IMAGES_TO_FIND_GAPS_IN = 2000
 
-BySplit = dict[tuple[str, str], Decided]  # by data set and split
-
 
 @dataclass(frozen=True)
 class Completion:
     targets: dict[str, Targets]  # each data set's training split
-    space: LabelSpace
+    vocabulary: Vocabulary
     calibration: Calibration
     uncalibrated: list[str]  # of the classes that some data set lacks
     notes: list[str]  # whole sentences
 
     def suggestions(self) -> Iterator[Suggestion]:
         for targets in self.targets.values():
-            yield from proposals_in(targets, self.space)
+            yield from map(self.vocabulary.pinned, proposals_in(targets, self.vocabulary.space))
 
 
 def published_model(workspace: Workspace, data: CheckedData, space: LabelSpace) -> ModelStage:
@@ -61,19 +60,6 @@ def published_model(workspace: Workspace, data: CheckedData, space: LabelSpace) 
     return frozen_model(workspace, model)
 
 
-def decided_splits(config: Config, data: CheckedData, space: LabelSpace) -> BySplit:
-    """Return every split, with the user's decisions on it."""
-    file = config.complete.decisions
-    splits = {(dataset.name, name): split for dataset in data.datasets for name, split in dataset.splits.items()}
-    decisions = defaultdict(list)
-    for decision in read_decisions(file) if file else ():
-        dataset, split = place = decision.suggestion.dataset, decision.suggestion.split
-        if place not in splits:
-            raise SourceError(file, f"the config has no {split} split of a data set '{dataset}'.", decision.record)
-        decisions[place].append(decision)
-    return {place: Decided(split, space, decisions[place], file) for place, split in splits.items()}
-
-
 def complete_data(
     workspace: Workspace, config: Config, data: CheckedData, space: LabelSpace, model: ModelStage
 ) -> Completion:
@@ -81,7 +67,7 @@ def complete_data(
     decided = {
         name: of_split for (name, split), of_split in decided_splits(config, data, space).items() if split == "train"
     }
-    drawn = {name: of_split.targets() for name, of_split in decided.items()}
+    drawn = {name: of_split.targets for name, of_split in decided.items()}
     partial = find_partial_labels(workspace, config, data, model)
     calibration = Calibration.fit(_judged_on_val(workspace, data, space, model, partial), config.complete.precision)
     wanted = sorted({class_id for targets in drawn.values() for class_id in open_classes(targets, space)})
@@ -94,7 +80,7 @@ def complete_data(
             split = decided[name].split
             found = renumbered(all_detections(workspace, data, model, split), "label", class_of_row)
             # The user's decisions move no threshold, or reviewing the least sure boxes would let new ones in.
-            bands = calibration.bands(candidates(Decided(split, space).targets(), found, space))
+            bands = calibration.bands(candidates(Targets.of(split, space.class_ids(split.labels)), found, space))
             completed[name] = complete(targets, without(found, decided[name].rejected()), bands, space)
 
     uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in calibration.shifts]
@@ -104,7 +90,7 @@ def complete_data(
             f"No boxes are proposed for {len(uncalibrated)} of {len(wanted)} classes, which have too few validation "
             f"boxes, or do not reach a precision of {config.complete.precision:g} on them: {some(uncalibrated, 10)}."
         )
-    return Completion(completed, space, calibration, uncalibrated, notes)
+    return Completion(completed, Vocabulary(space, data.datasets), calibration, uncalibrated, notes)
 
 
 def find_partial_labels(

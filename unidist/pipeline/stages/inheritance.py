@@ -61,7 +61,7 @@ def with_teachers_boxes(
     from unidist.scoring.kernels import survives_nms
 
     class_of_row = np.array(space.class_ids(teacher.space.labels))
-    class_of_row[np.isin(class_of_row, targets.classes)] = -1
+    class_of_row[np.isin(class_of_row, targets.classes[targets.coverage != NOWHERE])] = -1
     found = renumbered(all_detections(workspace, data, teacher, targets.annotations), "label", class_of_row)
     kept = {class_id: space.classes[class_id].name for class_id in class_of_row[class_of_row >= 0].tolist()}
     given = len(targets.score)

@@ -52,7 +52,7 @@ class Training:
     recipe: Recipe
     start: ModelStage | None = None
     rows_only: bool = False  # train new classifier rows on `start`, and nothing else
-    completed: Mapping[str, Targets] = field(default_factory=dict)  # to train on, in place of these data sets' own
+    completed: Mapping[str, Targets] = field(default_factory=dict)  # to train on, in place of the data sets' own
     pause: int | None = None  # the step after which it ends, short of the recipe's last
     paused: int | None = None  # the step at which an earlier part of it paused
 
@@ -152,17 +152,25 @@ class Training:
 
     @cached_property
     def _targets(self) -> dict[str, Targets]:
-        """What is learnt from each data set's training split."""
-        return {
-            name: self.completed.get(name) or Targets.of(split, self.space.class_ids(split.labels))
-            for name, split in self.data.splits("train").items()
-        }
+        """What is learnt from each data set's training split.
+
+        The partitioned model gets no decisions, or deciding on a box could change the classes that it was decided in.
+        """
+        splits = self.data.splits("train")
+        if self.completed:
+            return dict(self.completed)
+        if self.name == "partitioned" or not self.config.complete.decisions:
+            return {name: Targets.of(split, self.space.class_ids(split.labels)) for name, split in splits.items()}
+        from unidist.pipeline.stages.decisions import decided_splits
+
+        decided = decided_splits(self.config, self.data, self.space, own_labels_only=self.rows_only)
+        return {name: decided[name, "train"].targets for name in splits}
 
     def _beyond_source(self, name: str) -> dict[str, object]:
         """Return the inputs that only some data sets have. The others keep their fingerprint."""
         targets, share = self._targets[name], self.config.train.background_share
         return {
-            **({"completed": targets.digest()} if name in self.completed else {}),
+            **({"completed": targets.digest()} if self.completed or targets.is_accepted.any() else {}),
             **({"backgrounds": share} if share and targets.backgrounds().any() else {}),
         }
 

@@ -20,7 +20,8 @@ from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.jobs import prepare
 from unidist.pipeline.plan import plan_run
 from unidist.pipeline.results import LABEL_SPACE
-from unidist.pipeline.stages.completion import complete_data, decided_splits, published_model, warn_of
+from unidist.pipeline.stages.completion import complete_data, published_model, warn_of
+from unidist.pipeline.stages.decisions import decided_splits
 from unidist.pipeline.tools.exported_space import exported_space, source_of_space
 from unidist.pipeline.workspace import reading
 from unidist.report.data_card import ExportSummary, data_card
@@ -57,7 +58,7 @@ def export_datasets(
             completed = completion.targets
             warn_of(completion.notes)
     splits = {
-        (dataset, split): completed[dataset] if completes and split == "train" else of_split.targets()
+        (dataset, split): completed[dataset] if completes and split == "train" else of_split.targets
         for (dataset, split), of_split in decided.items()
     }
 
@@ -79,6 +80,12 @@ def export_datasets(
     (folder / "README.md").write(data_card(summary))
     (folder / LABEL_SPACE).write(label_space_bytes(space))
     (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": layout, "datasets": records}))
+    if summary.accepted:
+        log.info(
+            "By the decisions in %s, %d boxes are added, relabelled or moved.",
+            config.complete.decisions,
+            summary.accepted,
+        )
     _warn_of_gaps(summary)
     return summary
 

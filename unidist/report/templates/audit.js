@@ -2,7 +2,7 @@
 {
   const { columns, shown, saved, fileName, format } = state.audit;
   const storageKey = `unidist decisions ${location.pathname}`;
-  const idOf = (row) => JSON.stringify(row.filter((_, column) => columns[column] !== "score"));
+  const idOf = (row) => JSON.stringify(row.filter((_, column) => !["score", "categories"].includes(columns[column])));
   const inFile = Object.fromEntries(saved.map(([row, decision]) => [idOf(row), { row, decision }]));
   let changes = {}; // A decision that was taken back is empty.
 
@@ -52,7 +52,8 @@
 
   byId("save-decisions").addEventListener("click", () => {
     const rows = Object.values(all()).filter(({ decision }) => decision);
-    const lines = [[...columns, "decision", "format"], ...rows.map(({ row, decision }) => [...row.map(cell), decision, format])];
+    const cells = (row) => columns.map((_, column) => cell(row[column] ?? "")); // An earlier page stored fewer.
+    const lines = [[...columns, "decision", "format"], ...rows.map(({ row, decision }) => [...cells(row), decision, format])];
     download(fileName, lines.map((line) => `${line.join(",")}\n`).join(""));
   });
 

@@ -1,0 +1,177 @@
+"""A decision is about a thing, whatever becomes of its name. The shed's nut is steel, the market's a hazelnut."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import coco, picture, write
+from unidist.completion.suggestions import Suggestion, read_decisions, suggestions_bytes
+from unidist.completion.vocabulary import Vocabulary
+from unidist.config import load_config
+from unidist.labelspace.space import LabelSpace, UnifiedClass, label_space_bytes
+from unidist.pipeline.stages.check import load_data
+from unidist.pipeline.stages.decisions import decided_splits
+from unidist.pipeline.workspace import reading
+from unidist.report.contents import AuditContents, Contents
+from unidist.report.run_page import run_page
+from unidist.storage import locate
+
+LABELS = {"yard": ["crate", "bin"], "shed": ["nut"], "market": ["nut"], "orchard": ["hazelnut"]}
+FIRST = {"nut": "shed", "hazelnut": "market orchard"}  # each class with the data sets of its labels
+CRATE, FREE = (10, 20, 30, 40), (60, 60, 9, 9)
+
+
+class Site:
+    def __init__(self, folder, cli):
+        self.folder, self.cli = folder, cli
+        for name, labels in LABELS.items():
+            write(folder / name / "boxes.json", coco(labels, [(1, 1, CRATE)]))
+            picture(folder / name / "1.png")
+        datasets = {name: {"train": {"annotations": f"{name}/boxes.json"}} for name in LABELS}
+        self.config = write(folder / "c.yaml", {"datasets": datasets, "label_space": "space.json"})
+        self.setting = f"complete.decisions={folder / 'decisions.csv'}"
+
+    def opened(self, classes, *overrides, parents=None):
+        """Write the label space, and return the config, the data and the space."""
+        config = load_config(locate(self.config), overrides)
+        with reading(config) as workspace:
+            data = load_data(workspace, config)
+        grouped = [
+            UnifiedClass(name, tuple(x for x in data.labels if x.dataset in own), (parents or {}).get(name, ()))
+            for name, own in classes.items()
+        ]
+        alone = [UnifiedClass(label.name, (label,)) for label in data.datasets[0].labels]
+        space = LabelSpace((*grouped, *alone), has_hierarchy=bool(parents))
+        write(self.folder / "space.json", label_space_bytes(space).decode())
+        return config, data, space
+
+    def decide(self, classes, kind, names, box, *overrides, decision="accept", pinned=True, edits=None):
+        """Decide as in a spreadsheet, on a copy of what an audit writes."""
+        _, data, space = self.opened(classes, *overrides)
+        suggestion = Vocabulary(space, data.datasets).pinned(
+            Suggestion("yard", "train", "1.png", kind, *names, 0.3, *box)
+        )
+        (row,) = csv.DictReader(suggestions_bytes([suggestion], with_categories=pinned).decode().splitlines())
+        row |= {"decision": decision, "format": 2 if pinned else 1} | (edits or {})
+        with (self.folder / "decisions.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([row.keys(), row.values()])
+
+    def export(self, classes, *overrides, parents=None):
+        """Return the class of each accepted box, and the command's outcome."""
+        self.opened(classes, *overrides, parents=parents)
+        outcome = self.cli("export", self.config, self.setting, *overrides, "--output", self.folder / "out")
+        if outcome.code:
+            return None, outcome
+        content = json.loads((self.folder / "out/yard/train.json").read_text())
+        names = {category["id"]: category["name"] for category in content["categories"]}
+        assert not any("score" in box or "model_labelled" in box for box in content["annotations"])
+        return [names[box["category_id"]] for box in content["annotations"] if box.get("accepted")], outcome
+
+
+@pytest.fixture
+def site(tmp_path, cli):
+    return Site(tmp_path, cli)
+
+
+@pytest.mark.parametrize(("kind", "label", "box"), [("proposed-box", None, FREE), ("refined-label", "crate", CRATE)])
+@pytest.mark.parametrize(
+    ("name", "later", "expected"),
+    [
+        ("nut", {"nut": "market", "hazelnut": "orchard", "shed:nut": "shed"}, "shed:nut"),
+        ("nut", {"hazelnut": "market orchard", "steel nut": "shed"}, "steel nut"),
+        ("nut", {"hazelnut": "shed", "nut": "market orchard"}, "hazelnut"),
+        ("nut", {"any": "shed market orchard"}, "any"),
+        ("hazelnut", {"nut": "market", "filbert": "orchard", "shed:nut": "shed"}, "filbert"),
+    ],
+)
+def test_an_accepted_box_follows_its_thing(site, kind, label, box, name, later, expected):
+    site.decide(FIRST, kind, (label or name, name), box)
+    assert site.export(later)[0] == [expected]
+
+
+@pytest.mark.parametrize(("parents", "expected"), [(None, []), ({"nut": (1,)}, ["seed"])])
+def test_a_box_of_a_class_that_was_split_is_never_guessed(site, parents, expected):
+    site.decide({"nut": "shed market", "hazelnut": "orchard"}, "proposed-box", ("nut", "nut"), FREE)
+    found, outcome = site.export({"nut": "shed", "seed": "market", "hazelnut": "orchard"}, parents=parents)
+    assert (found, "passed over: line 2" in outcome.err) == (expected, not expected)
+
+
+def test_a_rejection_holds_for_each_part_of_a_class_that_was_split(site):
+    site.decide(FIRST, "proposed-box", ("hazelnut", "hazelnut"), FREE, decision="reject")
+    later = site.opened({"nut": "market", "hazelnut": "shed", "filbert": "orchard"}, site.setting)
+    assert decided_splits(*later)["yard", "train"].rejected().label.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "pinned", "expected"),
+    [
+        ("rename={}", "rename={crate: box, bin: tub}", False, ["tub"]),
+        ("rename={}", "rename={crate: bin, bin: crate}", True, ["crate"]),
+        ("rename={bin: bin}", "drop=[bin]", True, []),
+        ("rename={}", "drop=[bin]", False, []),
+    ],
+)
+def test_a_correction_follows_its_label(site, before, after, pinned, expected):
+    site.decide(FIRST, "wrong-label", ("crate", "bin"), CRATE, f"datasets.yard.{before}", pinned=pinned)
+    assert site.export(FIRST, f"datasets.yard.{after}")[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "expected"),
+    [
+        ("nut", FIRST, "nut"),
+        ("nut", {"steel nut": "shed", "hazelnut": "market orchard"}, "steel nut"),
+        ("hazelnut", {"nut": "shed market orchard"}, "nut"),
+    ],
+)
+def test_decisions_of_format_1_open_and_outlast_a_rename(site, name, later, expected):
+    site.decide(FIRST, "proposed-box", (name, name), FREE, pinned=False)
+    assert site.export(later)[0] == [expected]
+
+
+def test_a_name_that_a_person_wrote_in_is_obeyed_and_the_export_says_what_changed(site):
+    site.decide(FIRST, "proposed-box", ("nut", "nut"), FREE, edits={"suggested": "hazelnut"})
+    assert site.export(FIRST)[0] == ["hazelnut"]
+    card = (site.folder / "out/README.md").read_text()
+    assert "The labels differ from the sources'" in card
+    assert "| yard | train | 1 | 2 | 0 | 0 | 0 | 1 |" in card
+
+
+def test_the_report_saves_new_and_earlier_decisions_with_their_things(site, open_page):
+    site.decide(FIRST, "proposed-box", ("hazelnut", "hazelnut"), FREE, pinned=False)
+    _, data, space = site.opened(FIRST)
+    file, shown = (
+        site.folder / "decisions.csv",
+        Suggestion("yard", "train", "1.png", "proposed-box", "nut", "nut", 1, 1, 1, 5, 5),
+    )
+    audit = AuditContents([], (0, []), (1, [(shown, b"")]), str(file), read_decisions(locate(file)))
+    (site.folder / "report.html").write_bytes(run_page(Contents("site", space, data.datasets, audit=audit)))
+    page = open_page(site.folder / "report.html")
+    page.get_by_role("button", name="Accept").click()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save the decisions").click()
+    saved.value.save_as(file)
+    assert site.export({"hazelnut": "shed", "nut": "market orchard"})[0] == ["nut", "hazelnut"]
+
+
+def test_damaged_categories_are_refused(site):
+    site.decide(FIRST, "proposed-box", ("nut", "nut"), FREE, edits={"categories": '{"nut":'})
+    outcome = site.export(FIRST)[1]
+    assert (outcome.code, "line 2: `categories` is damaged" in outcome.err) == (2, True)
+
+
+def test_a_decision_follows_its_image_into_a_holdout(site):
+    write(site.folder / "yard/boxes.json", coco(LABELS["yard"], [(image, 1, CRATE) for image in range(1, 7)], 6))
+    rows = ["dataset,split,image,kind,label,suggested,score,x,y,width,height,decision"]
+    for image in range(1, 7):
+        pixels = np.random.default_rng(image).integers(256, size=(100, 100, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(site.folder / f"yard/{image}.png")
+        rows.append(f"yard,train,{image}.png,wrong-label,crate,bin,1,10,20,30,40,accept")
+    write(site.folder / "decisions.csv", "\n".join(rows))
+    decided = decided_splits(*site.opened(FIRST, site.setting, "datasets.yard.val={holdout: 0.5}"))
+    assert [decided["yard", split].targets.annotations.boxes.label.tolist() for split in ("train", "val")] == [
+        [1] * 3
+    ] * 2
