@@ -200,6 +200,18 @@ def without_ray():
 
 
 @pytest.fixture
+def without_tune(without_ray, monkeypatch):
+    """Trials run in this process too."""
+
+    def tune(_, function, shared, search, *__, **___):
+        while leg := search.ask():
+            list(function(shared, leg))
+            search.tell(leg)
+
+    monkeypatch.setattr(Cluster, "tune", tune)
+
+
+@pytest.fixture
 def variables(monkeypatch):
     """Sets variables for a new S3 client."""
 

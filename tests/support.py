@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,26 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.1)
     return result
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after(changes, kind, patch):
+    """Let a kind of storage make only so many more writes and deletions."""
+    made = count()
+
+    def counted(change):
+        def changes_or_dies(*arguments):
+            if next(made) >= changes:
+                raise Killed
+            change(*arguments)
+
+        return changes_or_dies
+
+    patch.setattr(kind, "write", counted(kind.write))
+    patch.setattr(kind, "delete", counted(kind.delete))
 
 
 def write(file, content):

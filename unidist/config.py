@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
-from typing import Any, Self, TypeVar, get_args, get_origin
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -22,6 +23,19 @@ from unidist.tuning.settings import TuneConfig
 
 FORMAT = 1
 _WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
+
+
+class Override(NamedTuple):
+    in_file: str  # as JSON: what the config's file had under this key
+    value: str  # as JSON, with absolute paths
+
+
+@dataclass(frozen=True)
+class ConfigSource:
+    """Where a config came from. Configs with the same settings are equal, wherever that is."""
+
+    file: Location | None = field(default=None, compare=False)
+    overrides: dict[str, Override] = field(default_factory=dict, compare=False)  # by dotted key
 
 
 class JobConfig(Settings):
@@ -55,6 +69,28 @@ class Config(JobConfig):
     """For `unidist tune`."""
     label_space: LocationSetting | None = None
     """A label space to train on, in place of learning one."""
+    _source: ConfigSource = ConfigSource()
+
+    @property
+    def overrides(self) -> dict[str, Override]:
+        return self._source.overrides
+
+    def inheriting(self, earlier: Mapping[str, Override]) -> "Config":
+        """Return the config with an earlier command's overrides, but for those that its file or its own replace."""
+        file = self._source.file
+        if file is None or not earlier:
+            return self
+        in_file = _with_bases(file, "datasets", ())
+        inherited = {
+            key: override
+            for key, override in earlier.items()
+            if _json_at(key, in_file) == override.in_file
+            and not any(f"{key}.".startswith(f"{own}.") for own in self.overrides)
+        }
+        if not inherited:
+            return self
+        typed = [f"{key}={override.value}" for key, override in (inherited | self.overrides).items()]
+        return load_config(file, [*typed, f"output={json.dumps(str(self.output), ensure_ascii=False)}"])
 
     @model_validator(mode="after")
     def _names_fit_references(self) -> Self:
@@ -142,6 +178,12 @@ def config_bytes(config: Config) -> bytes:
 
 def load_config(file: Location, overrides: Sequence[str] = ()) -> Config:
     config = load_job(file, overrides, Config)
+    in_file = _with_bases(file, "datasets", ()) if overrides else {}
+    resolved = config.model_dump(mode="json", by_alias=True)
+    keys = (override.partition("=")[0] for override in overrides)
+    config._source = ConfigSource(
+        file, {key: Override(_json_at(key, in_file), _json_at(key, resolved)) for key in keys}
+    )
     return config if config.only is None else config.as_baseline(config.only)
 
 
@@ -223,6 +265,12 @@ def _apply(override: str, values: dict[str, Any]) -> None:
         values = values[parent]
     is_yaml = text.startswith(("[", "{", '"', "'")) or text in {"", "null"}
     values[last] = _typed(parse_yaml(text, f"'{override}'") if is_yaml else text)
+
+
+def _json_at(key: str, values: Any) -> str:
+    for part in key.split("."):
+        values = values.get(part) if isinstance(values, dict) else None
+    return json.dumps(values, default=str, skipkeys=True, ensure_ascii=False)
 
 
 def _typed(value: object) -> object:

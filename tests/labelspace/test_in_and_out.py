@@ -312,5 +312,6 @@ def test_an_expansion_is_not_replaced_by_the_new_data_sets_classes(farm, cli):
     datasets = {"new": {"val": {"annotations": "new.json"}}}
     config = write(farm.folder / "new.yaml", {"output": "more", "datasets": datasets})
     assert cli("expand", farm.output, config).code == 0
-    assert "holds an expansion" in cli("report", config).err
+    assert "holds an expansion" in cli("unify", config).err
+    assert "3 labels make 3 classes" in cli("report", config).out
     assert len(classes(farm.folder / "more")) == 3

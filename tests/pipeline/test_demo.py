@@ -106,7 +106,7 @@ def test_a_top_up_merges_a_label_that_validation_lacks(cli, copy, rule):
     assert cli("unify", *arguments).code == 0
     assert frozenset({"orchard:pear"}) in class_members(copy / "label_space.json")
 
-    assert cli("report", *arguments, "unify.top_up=15").code == 0
+    assert cli("unify", *arguments, "unify.top_up=15").code == 0
     assert re.search(r">0 val boxes \+ 1\d of train<", (copy / "report.html").read_text())
     with (copy / "merge_costs.csv").open() as table:
         (row,) = (row for row in csv.DictReader(table) if row["names"] == "orchard:pear;market:conference")

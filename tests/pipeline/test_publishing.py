@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 import unidist
-from tests.support import class_members, write
+from tests.support import Killed, class_members, kill_after, write
 from unidist.labelspace.space import LabelSpace, UnifiedClass
 from unidist.models.config import CascadeConfig
 from unidist.pipeline import results
@@ -19,32 +19,12 @@ from unidist.training.settings import TrainConfig
 APART = "unify.forbid=[['orchard:pear', 'market:conference']]"
 
 
-class Killed(BaseException):
-    pass
-
-
 def model(version):
     """Two versions differ in every file, and have the same number of classes."""
     space = LabelSpace((UnifiedClass(version, ()),))
     architecture = TrainConfig(preset="tiny", backbone=version).recipe(images=1).architecture
     files = model_files(version.encode(), msgspec.json.encode(CascadeConfig(1, 1, architecture)), space)
     return {f"model/{name}": data for name, data in files.items()}
-
-
-def kill_after(changes, kind, patch):
-    """Let a kind of storage make only so many more writes and deletions."""
-    made = count()
-
-    def counted(change):
-        def changes_or_dies(*arguments):
-            if next(made) >= changes:
-                raise Killed
-            change(*arguments)
-
-        return changes_or_dies
-
-    patch.setattr(kind, "write", counted(kind.write))
-    patch.setattr(kind, "delete", counted(kind.delete))
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])
@@ -133,11 +113,11 @@ def test_a_new_label_space_in_a_run_says_what_is_stale(cli, release, command):
     assert json.loads(cli("status", run, "--json").out)["stale"] == []
 
 
-@pytest.mark.slow
-def test_the_report_brings_the_scores_up_to_date_and_names_the_stale_model(cli, release, without_ray):
+def test_the_report_shows_the_published_classes_and_says_that_the_config_wants_others(cli, release):
     assert cli("report", release / "run.yaml", APART).code == 0
     page = (release / "run/report.html").read_text()
-    assert ("make 6 classes" in page, "model/ is stale" in page, "metrics.json is stale" in page) == (True, True, False)
+    assert ("make 5 classes" in page, "label_space.json is stale" in page, 'id="compare"' in page) == (True, True, True)
+    assert len(class_members(release / "run/label_space.json")) == 5
 
 
 @pytest.mark.parametrize(("setting", "classes"), [(APART, 6), ("unify.lambda=0", 11)])
@@ -153,7 +133,7 @@ def test_an_export_takes_the_outputs_label_space_unless_its_config_says_otherwis
     outcome = cli("export", release / "run.yaml", "--output", tmp_path / "as published")
     assert len(class_members(tmp_path / "as published/label_space.json")) == 6
     assert "model/ is stale" in outcome.err
-    assert "with unify.forbid, which this config lacks" in outcome.err
+    assert "As in the command behind these results: unify.forbid." in outcome.err
 
     outcome = cli("export", release / "run.yaml", "unify.lambda=0", "train.steps=9", "--output", tmp_path / "untrained")
     assert (outcome.code, "since it cannot be learned again" in outcome.err) == (0, True)

@@ -5,20 +5,9 @@ import pytest
 import yaml
 
 from tests.support import modification_times, run_unidist, write
-from unidist.distributed.cluster import Cluster
 
 RULES = "unify={cost: rules, force: [[orchard:apple, market:gala]]}"
 BRIEF = ("train.unified_steps=9", RULES)
-
-
-@pytest.fixture
-def without_tune(without_ray, monkeypatch):
-    def tune(_, function, shared, search, *__, **___):
-        while leg := search.ask():
-            list(function(shared, leg))
-            search.tell(leg)
-
-    monkeypatch.setattr(Cluster, "tune", tune)
 
 
 def read(output, name):

@@ -37,7 +37,7 @@ class WrittenRules(Settings):
 
 
 class RulesFile(WrittenRules):
-    format: int = Field(RULES_FORMAT, ge=1, le=RULES_FORMAT)
+    format: int = Field(default=RULES_FORMAT, ge=1, le=RULES_FORMAT)
 
 
 class UnifyConfig(WrittenRules):

@@ -1,16 +1,19 @@
 """Which stages a config calls for. This is decided here, once, and nowhere else."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from unidist.config import Config, load_config, load_rules
+from unidist.config import Config, load_rules
 from unidist.console import log
+from unidist.data.labels import Label
 from unidist.errors import InputError
-from unidist.labelspace.settings import UnifyConfig
+from unidist.labelspace.settings import RulesFile, UnifyConfig
 from unidist.labelspace.solve.rules import RuleSources
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
+from unidist.pipeline.history import earlier_config, read_provenance, space_in
 from unidist.pipeline.model_folder import read_model
 from unidist.state import STAGES
 from unidist.storage import Location
@@ -37,6 +40,7 @@ class Plan:
     base: Location | None = None
     fixed: LabelSpace | None = None
     max_cost: float | None = None
+    earlier_rules: RulesFile | None = None  # to use in place of what the file `unify.rules` has now
 
     @property
     def learns(self) -> bool:
@@ -57,20 +61,33 @@ class Plan:
         return self.has_partitioned_model
 
     @property
+    def earlier_labels(self) -> list[Label]:
+        """The labels of the run that an expansion adds to, or has added to. The config's `parents` may name them."""
+        output = self.config.output
+        space = self.fixed or (space_in(output) if (output / results.EXPANSION).is_file() else None)
+        return [label for label in space.labels if label.dataset not in self.config.datasets] if space else []
+
+    @property
     def detector_settings(self) -> UnifyConfig:
         """The settings by which a detector judges merges. In an expansion, `max_cost` takes the place of lambda."""
         if self.max_cost is None:
             return self.config.unify
         return self.config.unify.model_copy(update={"lambda_": self.max_cost, "weighting": "none", "bootstrap": 0})
 
-    def read_rules(self) -> RuleSources:
+    def read_rules_file(self) -> RulesFile:
         file = self.config.unify.rules
-        return {"unify.": self.config.unify, **({f"{file}: ": load_rules(file)} if file else {})}
+        return self.earlier_rules or (load_rules(file) if file else RulesFile())
+
+    def read_rules(self) -> RuleSources:
+        return {"unify.": self.config.unify, f"{self.config.unify.rules}: ": self.read_rules_file()}
 
 
 def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
     """Plan a command. Under `auto` the partitioned model has a say if the command trains it, or the output has one."""
-    config = _keeping_map_cost(config, config.output)
+    provenance = read_provenance(config.output)
+    config = _in_order(config, provenance.datasets)
+    if provenance.keeps_map_cost:
+        config = _with_map_cost(config, config.output)
     cost = config.unify.cost
     if config.train.start is not None:
         return Plan(config, Origin.START)
@@ -93,7 +110,9 @@ def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
 
 def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: bool = True) -> Plan:
     """Plan to add the one data set in `config` that the run in `base` lacks (the paper's Appendix B)."""
-    config = _keeping_map_cost(config, base) if trains else config
+    earlier = earlier_config(base)
+    if trains and earlier and earlier.unify.cost == "map":
+        config = _with_map_cost(config, base)
     unify = config.unify
     if not unify.measures_ap:
         raise InputError("unify.cost: `expand` matches by the `auto` or `map` cost. Take the setting out.")
@@ -117,7 +136,7 @@ def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: b
         )
 
     parents: dict[str, tuple[str, ...]] = {}
-    if earlier := earlier_config(base):
+    if earlier:
         parents = earlier.parents_without(earlier.unseen)
         unify = unify.model_copy(update={"descriptions": earlier.unify.descriptions | unify.descriptions})
     for child, added in config.parents.items():
@@ -131,27 +150,20 @@ def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: b
     return Plan(config, origin, base, fixed, max_cost)
 
 
-def earlier_config(output: Location) -> Config | None:
-    """Return the config behind an output's label space, if it is known."""
-    file = output / results.RESOLVED_CONFIG
-    try:
-        return load_config(file) if file.is_file() else None
-    except InputError as error:
-        log.warning("%s So the settings behind that label space are not known.", error)
-        return None
-
-
-def _keeping_map_cost(config: Config, run: Location) -> Config:
+def _with_map_cost(config: Config, run: Location) -> Config:
     """Classes that the `map` cost chose for a model, or from result files, stay unless the config names a cost."""
     has_result_files = any(dataset.predictions for dataset in config.datasets.values())
     if "cost" in config.unify.model_fields_set or not (has_result_files or _has_model(run)):
         return config
-    earlier = earlier_config(run)
-    if earlier is None or earlier.unify.cost != "map":
-        return config
     if config.label_space is None and config.train.start is None and config.only is None:
         log.info("%s was made with the `map` cost, and keeps it. To hear all witnesses, set unify.cost=auto.", run)
     return config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
+
+
+def _in_order(config: Config, known: Sequence[str]) -> Config:
+    """Return the config with its data sets in the `known` order, and the new ones last. Labels' rows follow it."""
+    names = [name for name in dict.fromkeys([*known, *config.datasets]) if name in config.datasets]
+    return config.model_copy(update={"datasets": {name: config.datasets[name] for name in names}})
 
 
 def _has_model(run: Location) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
+from unidist.pipeline.provenance import Provenance
 from unidist.state import checksum, lease, record
 from unidist.state.lease import Lease
 from unidist.state.ownership import clear_if_damaged, has_stages, read_if_whole, refusal_to_replace, set_aside
@@ -30,6 +31,7 @@ class Ledger(msgspec.Struct):
     files: dict[str, str]  # the checksum of each result
     label_spaces: dict[str, str]  # the digest of the label space that a result was made for
     pending: dict[str, str]  # results yet to be put in place or removed, each with the checksum of what it replaces
+    provenance: Provenance | None = None
 
 
 def read_ledger(output: Location) -> Ledger | None:
@@ -59,11 +61,18 @@ class Publisher:
             if not (self._overwrite or is_damaged_model or name in self._left_alone) and self._is_foreign(name):
                 raise refusal_to_replace(self._output / name)
 
-    def publish(self, files: Mapping[str, bytes | None], label_space: str | None = None) -> None:
+    @property
+    def provenance(self) -> Provenance:
+        return self._ledger.provenance or Provenance()
+
+    def publish(
+        self, files: Mapping[str, bytes | None], label_space: str | None = None, provenance: Provenance | None = None
+    ) -> None:
         """Make `files` current, all or none of them, and withdraw the results that they outdate.
 
         None withdraws a result. A folder's files are written in the order given, so put the one that readers look
-        for last. `label_space` is the digest of the label space that these results were made for.
+        for last. `label_space` is the digest of the label space that these results were made for. A `provenance`
+        replaces the output's in the same step.
         """
         written = {name: data for name, data in files.items() if data is not None and name not in self._left_alone}
         changed = [name for name, data in written.items() if (self._output / name).read_if_present() != data]
@@ -84,7 +93,7 @@ class Publisher:
         checksums |= {name: checksum(data) for name, data in written.items()}
         spaces = self._ledger.label_spaces | (dict.fromkeys(written, label_space) if label_space else {})
         replaced = {name: self._checksum_to_replace(name) for name in (*staged, *withdrawn)}
-        self._ledger = Ledger(FORMAT, checksums, spaces, replaced)
+        self._ledger = Ledger(FORMAT, checksums, spaces, replaced, provenance or self._ledger.provenance)
         self.save_ledger()
         if self._ledger.pending:
             self._finish_pending()

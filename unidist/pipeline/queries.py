@@ -1,18 +1,17 @@
 """The commands that only read. They take no lease, so they may run beside a job on the same output."""
 
-from collections.abc import Sequence
-
 from unidist.config import Config
 from unidist.data.checks.problems import Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import find_label
-from unidist.errors import InputError
-from unidist.labelspace.review.cases import Review
-from unidist.pipeline.jobs import model_behind_costs, prepare
-from unidist.pipeline.plan import Plan, plan_run
+from unidist.errors import InputError, SourceError
+from unidist.pipeline.history import with_earlier_overrides
+from unidist.pipeline.jobs import prepare
+from unidist.pipeline.plan import plan_run
+from unidist.pipeline.results import EXPANSION, REVIEW
 from unidist.pipeline.stages.check import check_data
 from unidist.pipeline.stages.detections import check_result_files
-from unidist.pipeline.stages.label_space import learn_space
+from unidist.pipeline.stages.label_space import learn_space, model_behind_costs
 from unidist.pipeline.workspace import reading
 
 _FEWEST_IMAGES_TO_STORE = 2000  # so that a check of small data sets writes nothing
@@ -31,19 +30,16 @@ def check(config: Config, most_per_kind: int) -> tuple[list[Dataset], list[Probl
 
 def explain(config: Config, first: str, second: str) -> list[str]:
     """Return the lines that say why two labels were merged, or were not."""
-    plan = plan_run(config)
+    plan = plan_run(with_earlier_overrides(config))
     if not plan.learns:
-        given = config.label_space or config.train.start or config.only
+        given = plan.config.label_space or plan.config.train.start or plan.config.only
         raise InputError(f"label_space: the merges are those of {given}, which gives no reasons.")
-    review, pair = review_of(plan, [first, second])
-    if pair[0] == pair[1]:
-        raise InputError(f"explain: '{first}' and '{second}' are the same label. Name two.")
-    return review.explainer.lines(*pair)
-
-
-def review_of(plan: Plan, named: Sequence[str] = ()) -> tuple[Review, list[int]]:
-    """Learn a plan's label space without publishing it. Also return the positions of the `named` labels."""
+    if plan.earlier_labels:
+        raise SourceError(config.output, f"this holds an expansion, whose reasons are in {EXPANSION} and {REVIEW}.")
     with reading(plan.config) as workspace:
         workspace, plan, data = prepare(workspace, plan, images=plan.needs_images)
-        positions = [find_label(reference, data.labels, "explain") for reference in named]
-        return learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data)).review, positions
+        pair = [find_label(reference, data.labels, "explain") for reference in (first, second)]
+        if pair[0] == pair[1]:
+            raise InputError(f"explain: '{first}' and '{second}' are the same label. Name two.")
+        learned = learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data))
+    return learned.review.explainer.lines(*pair)

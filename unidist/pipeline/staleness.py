@@ -1,14 +1,25 @@
-"""Which of an output's results no longer belong to its label space."""
+"""Which of an output's results no longer belong to its label space, or to the data."""
+
+from collections.abc import Iterator, Mapping
 
 from unidist.console import log
-from unidist.errors import InputError
-from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.data.labels import references
+from unidist.data.table import Annotations
+from unidist.errors import some
+from unidist.labelspace.renumbering import changes
+from unidist.labelspace.space import LabelSpace
 from unidist.models import CONFIG, MODEL
-from unidist.pipeline.publish import read_ledger
-from unidist.pipeline.results import CORRESPONDENCES, LABEL_SPACE, METRICS
+from unidist.pipeline.history import read_provenance, space_in
+from unidist.pipeline.provenance import SplitDigest
+from unidist.pipeline.publish import FILE, read_ledger
+from unidist.pipeline.results import CORRESPONDENCES, LABEL_ISSUES, LABEL_SPACE, METRICS
+from unidist.pipeline.stages.check import CheckedData
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
 from unidist.training import BEST
+
+_CHANGES_SHOWN = 50
+_RUN_AGAIN = "`unidist run` with the same settings brings it up to date."
 
 
 def space_digest(space: LabelSpace) -> str:
@@ -18,42 +29,78 @@ def space_digest(space: LabelSpace) -> str:
     )
 
 
-def stale_results(output: Location) -> list[str]:
-    """Return a sentence for each result that is out of date."""
+def splits_with(output: Location, result: str, data: CheckedData, *, masks: bool = False) -> Mapping[str, object]:
+    """Return the `splits` of the output's provenance, once `result` has been made from `data`."""
+    digests = {split.title: SplitDigest.of(split, masks=masks) for split in _opened_splits(data, None)}
+    return read_provenance(output).splits | {result: digests}
+
+
+def labels_without_class(space: LabelSpace, data: CheckedData) -> list[str]:
+    """Return the data's labels that a space lacks, or knows under another name."""
+    known = {(label, label.name) for label in space.labels}
+    named = zip(data.labels, references(data.labels), strict=True)
+    return [reference for label, reference in named if (label, label.name) not in known]
+
+
+def stale_results(output: Location, data: CheckedData | None = None) -> dict[str, str]:
+    """Return a sentence on each result that is out of date, by its name. Without `data`, their changes are not seen."""
     ledger = read_ledger(output)
     if ledger and ledger.pending:
-        return ["Some results are missing, since their publishing has not ended. If no job runs, run it again."]
-    current = _space_in(output)
-    if current is None:
-        return []
-    sentences = []
-    of_model = _space_in(output / MODEL)
-    model_digest = space_digest(of_model) if of_model else None
-    if of_model and model_digest != space_digest(current):
-        also = f" So is {BEST}/." if (output / BEST / CONFIG).is_file() else ""
-        sentences.append(
-            f"{MODEL}/ is stale: its {len(of_model.classes)} classes are not the {len(current.classes)} of "
-            f"{LABEL_SPACE}.{also} `unidist run` with the same settings brings it up to date."
-        )
-    elif of_model and of_model.has_hierarchy and of_model.ancestors() != current.ancestors():
-        sentences.append(
-            f"{MODEL}/ is stale: its classes have other parents than in {LABEL_SPACE}. "
-            "`unidist run` with the same settings brings it up to date."
-        )
-    metrics_digest = ledger.label_spaces.get(METRICS, model_digest) if ledger else model_digest
-    if (output / METRICS).is_file() and metrics_digest not in (None, space_digest(current)):
-        also = f" So is {CORRESPONDENCES}." if (output / CORRESPONDENCES).is_file() else ""
-        sentences.append(f"{METRICS} is stale: it scores other classes than those of {LABEL_SPACE}.{also}")
-    return sentences
+        return {FILE: "Some results are missing, since their publishing has not ended. If no job runs, run it again."}
+    space = space_in(output)
+    if space is None:
+        return {}
+    by_data = dict(_against_data(output, space, data)) if data else {}
+    return by_data | dict(_against_space(output, space, ledger.label_spaces if ledger else {}))
 
 
-def warn_if_stale(output: Location) -> None:
-    for sentence in stale_results(output):
+def warn_if_stale(output: Location, data: CheckedData | None = None) -> None:
+    for sentence in stale_results(output, data).values():
         log.warning("%s: %s", output, sentence)
 
 
-def _space_in(folder: Location) -> LabelSpace | None:
-    try:
-        return read_label_space(folder / LABEL_SPACE)
-    except InputError:  # Whoever needs a missing or damaged file says more about it.
-        return None
+def warn_of_renumbering(output: Location, space: LabelSpace) -> None:
+    """Say which of an output's classes lose their id or their name, before `space` is published there."""
+    earlier = space_in(output)
+    if earlier and (changed := changes(earlier, space)):
+        log.warning("These classes do not keep their id and name: %s.", some(changed, _CHANGES_SHOWN))
+
+
+def _against_space(output: Location, space: LabelSpace, made_for: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    of_model, digest = space_in(output / MODEL), space_digest(space)
+    model_digest = space_digest(of_model) if of_model else digest
+    if of_model and model_digest != digest:
+        also = f" So is {BEST}/." if (output / BEST / CONFIG).is_file() else ""
+        cause = f"its {len(of_model.classes)} classes are not the {len(space.classes)} of {LABEL_SPACE}"
+        yield MODEL, f"{MODEL}/ is stale: {cause}.{also} {_RUN_AGAIN}"
+    elif of_model and of_model.has_hierarchy and of_model.ancestors() != space.ancestors():
+        yield MODEL, f"{MODEL}/ is stale: its classes have other parents than in {LABEL_SPACE}. {_RUN_AGAIN}"
+    if (output / METRICS).is_file() and made_for.get(METRICS, model_digest) != digest:
+        also = f" So is {CORRESPONDENCES}." if (output / CORRESPONDENCES).is_file() else ""
+        yield METRICS, f"{METRICS} is stale: it scores other classes than those of {LABEL_SPACE}.{also}"
+    if (output / LABEL_ISSUES).is_file() and made_for.get(LABEL_ISSUES, digest) != digest:
+        yield LABEL_ISSUES, f"{LABEL_ISSUES} is stale: it has other classes than {LABEL_SPACE}. Run `unidist audit`."
+
+
+def _against_data(output: Location, space: LabelSpace, data: CheckedData) -> Iterator[tuple[str, str]]:
+    if new := labels_without_class(space, data):
+        yield LABEL_SPACE, f"{LABEL_SPACE} is stale: it lacks {some(new)}. Run `unidist unify`."
+    recorded = read_provenance(output).splits
+    for result, file, shown, kinds, advice in (
+        (MODEL, f"{MODEL}/{CONFIG}", f"{MODEL}/", ("train",), _RUN_AGAIN),
+        (METRICS, METRICS, METRICS, ("val", "test"), "Run `unidist evaluate`."),
+        (LABEL_ISSUES, LABEL_ISSUES, LABEL_ISSUES, None, "Run `unidist audit`."),
+    ):
+        then = recorded.get(result, {})
+        known = [split for split in _opened_splits(data, kinds) if split.title in then]
+        changed = [split.title for split in known if not then[split.title].fits(split)]
+        if changed and (output / file).is_file():
+            yield result, f"{shown} is stale: the boxes or images of {some(changed)} have changed. {advice}"
+
+
+def _opened_splits(data: CheckedData, kinds: tuple[str, ...] | None) -> Iterator[Annotations]:
+    """Yield the splits of these kinds, or of all. Without its images, a split cannot be compared."""
+    for dataset in (*data.datasets, *data.unseen) if data.has_images else ():
+        for kind, split in dataset.splits.items():
+            if split.image_folder and (kinds is None or kind in kinds):
+                yield split

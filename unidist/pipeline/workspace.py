@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from msgspec import structs
+
 from unidist.config import JobConfig
 from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError
@@ -35,10 +37,11 @@ class Workspace:
     def stage(self, name: str, **inputs: object) -> Stage:
         return Stage(self.output, name, **inputs)
 
-    def publish(self, files: Mapping[str, bytes | None], label_space: str | None = None) -> None:
-        """See `Publisher.publish`."""
+    def publish(self, files: Mapping[str, bytes | None], label_space: str | None = None, **provenance: object) -> None:
+        """See `Publisher.publish`. The keywords change those fields of the output's provenance."""
         assert self.publisher is not None, "only a command that holds the lease may publish"
-        self.publisher.publish(files, label_space)
+        changed = structs.replace(self.publisher.provenance, **provenance) if provenance else None
+        self.publisher.publish(files, label_space, changed)
 
     def has_published(self, name: str, data: bytes) -> bool:
         return self.publisher is not None and self.publisher.has_published(name, data)

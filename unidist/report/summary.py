@@ -21,7 +21,10 @@ class Verdict(NamedTuple):
 
 def verdict(review: Review | None, unsure: Sequence[UnsurePair]) -> Verdict:
     if review is None:
-        return Verdict("plain", "This label space was given or added to, so this page does not judge it.")
+        return Verdict(
+            "plain",
+            "This label space was not learned from these data and settings, so it is not judged.",
+        )
     findings = review.findings
     if 2 * len(findings.weak_heads) >= len(findings.labels):
         return Verdict("bad", "Do not rely on this label space: the detector behind it has learnt too little.")

@@ -13,7 +13,8 @@ _CLASS_COLUMNS = ("class", "class_name", "unified", "key", "name")
 _LABEL_COLUMNS = ("label", "name")
 _NOTE_COLUMNS = ("", "note", "notes", "comment", "comments")
 
-Member = tuple[str | int, Label]  # a label after its class: the name, or else the line number
+# A class, by its name or else its line number, and one of its labels. None only says that the class exists.
+Member = tuple[str | int, Label | None]
 
 
 def read_name_table(source: Location, datasets: Sequence[str] = ()) -> LabelSpace:
@@ -26,13 +27,17 @@ def read_name_table(source: Location, datasets: Sequence[str] = ()) -> LabelSpac
         members = list(_one_in_each_row(rows, columns, source))
     else:
         members = list(_one_in_each_cell(rows, columns, [name.lower() for name in datasets], source))
+    labels: list[Label] = []
     groups: dict[str | int, tuple[int, ...]] = {}
-    for position, (unified, _) in enumerate(members):
-        groups[unified] = (*groups.get(unified, ()), position)
-    chosen = {index: name for index, name in enumerate(groups) if isinstance(name, str)}
-    classes = name_classes(list(groups.values()), [label for _, label in members], chosen)
-    if not classes:
+    for unified, label in members:
+        groups.setdefault(unified, ())
+        if label:
+            groups[unified] += (len(labels),)
+            labels.append(label)
+    if not labels:
         raise SourceError(source, "found no labels below the header.")
+    chosen = {index: name for index, name in enumerate(groups) if isinstance(name, str)}
+    classes = name_classes(list(groups.values()), labels, chosen)
     return validated(LabelSpace(classes, has_ids=False), source)
 
 
@@ -42,9 +47,12 @@ def _one_in_each_row(rows: list[tuple[int, dict[str, str]]], columns: list[str],
     if of_label is None or of_class is None:
         raise SourceError(source, "beside `dataset`, the columns should be called `label` and `class`.")
     for line, row in rows:
-        if not (row["dataset"] and row[of_label]):
+        if row["dataset"] and row[of_label]:
+            yield row[of_class] or line, Label(row["dataset"].lower(), row[of_label], row[of_label])
+        elif row[of_class] and not (row["dataset"] or row[of_label]):
+            yield row[of_class], None
+        else:
             raise SourceError(source, "names no data set, or no label. Fill both in.", f"line {line}")
-        yield row[of_class] or line, Label(row["dataset"].lower(), row[of_label], row[of_label])
 
 
 def _one_in_each_cell(
@@ -59,6 +67,8 @@ def _one_in_each_cell(
     if unknown:
         log.warning("%s: these columns are no data set of the config, and are passed over: %s.", source, some(unknown))
     for line, row in rows:
+        if of_class and row[of_class]:
+            yield row[of_class], None
         for column in others:
             if row[column] and column not in unknown:
                 yield (of_class and row[of_class]) or line, Label(dataset_of[column], row[column], row[column])

@@ -18,17 +18,16 @@ from unidist.data.table import Annotations, Detections, renumbered
 from unidist.data.targets import Targets
 from unidist.errors import SourceError, some
 from unidist.labelspace.space import LabelSpace
-from unidist.models import WEIGHTS
-from unidist.pipeline.model_folder import read_model
+from unidist.models import MODEL
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.decisions import decided_splits
 from unidist.pipeline.stages.evaluation import scored_detections, with_class_hierarchy
-from unidist.pipeline.stages.models import ModelStage, frozen_model
+from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.predictions import all_detections, read_detections
 from unidist.pipeline.stages.pretrained import pretrained_model
+from unidist.pipeline.stages.published import published_models
 from unidist.pipeline.workspace import Workspace
 from unidist.scoring.thresholds import Judged, judge
-from unidist.state.stage import checksum, read_manifests
 
 _IMAGES_TO_FIND_GAPS_IN = 2000
 
@@ -48,16 +47,11 @@ class Completion:
 
 def published_model(workspace: Workspace, data: CheckedData, space: LabelSpace) -> ModelStage:
     """Return the model in the output's model/, whatever settings trained it. It must group the labels as `space`."""
-    model = read_model(workspace.output, "Proposed boxes need one: run `unidist run` with this config first.")
-    has_all_labels = set(data.labels) <= set(model.space.labels)
-    if not has_all_labels or _grouping(model.space, data.labels) != _grouping(space, data.labels):
-        raise SourceError(model.folder, "this model has other classes than the label space. Run `unidist run` again.")
-    weights = checksum(model.files[WEIGHTS])
-    for name in ("completed", "unified"):  # Its own stage has predictions already.
-        for manifest in read_manifests(workspace.output, name):
-            if manifest.files[WEIGHTS].sha256 == weights and (stage := workspace.stage(name, **manifest.inputs)).done:
-                return ModelStage(stage, model.space)
-    return frozen_model(workspace, model)
+    *_, model = published_models(workspace, data, "Proposed boxes need one: run `unidist run` with this config first.")
+    if _grouping(model.space, data.labels) != _grouping(space, data.labels):
+        cause = "this model has other classes than the label space. Run `unidist run` again."
+        raise SourceError(workspace.output / MODEL, cause)
+    return model
 
 
 def complete_data(

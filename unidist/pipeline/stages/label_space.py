@@ -12,11 +12,13 @@ from unidist.labelspace.align import bind
 from unidist.labelspace.costs.evidence import LEARNT_AP
 from unidist.labelspace.formats.foreign import read_any_label_space
 from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_costs_bytes
-from unidist.labelspace.hierarchy import Kinship, with_hierarchy
+from unidist.labelspace.hierarchy import with_hierarchy
+from unidist.labelspace.renumbering import continuing
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.review.findings import Findings
 from unidist.labelspace.review.relations import relations_bytes
 from unidist.labelspace.review.unsure import review_bytes, unsure_pairs
+from unidist.labelspace.solve.corrections import with_rules
 from unidist.labelspace.solve.expansion import (
     expansion_bytes,
     expansion_rules,
@@ -28,12 +30,14 @@ from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, name_classes, read_label_space
 from unidist.labelspace.witnesses.hearing import cost_by_votes
 from unidist.pipeline import results
+from unidist.pipeline.history import published_spaces
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.plan import Origin, Plan
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.costs import measure_ap_costs, measure_distortion, measure_name_distances
 from unidist.pipeline.stages.detections import DetectionSource, FileDetections, ModelDetections
 from unidist.pipeline.stages.models import ModelStage
+from unidist.pipeline.stages.training import partitioned_training
 from unidist.pipeline.stages.witnesses import hear_witnesses
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import fingerprint
@@ -56,29 +60,28 @@ def given_space(plan: Plan, data: CheckedData) -> LabelSpace:
         space = bind(model.space, data.labels, file)
         if len(space.classes) > len(model.space.classes):
             raise SourceError(file, "the model has no class for some of these labels. Add them with `unidist expand`.")
-    elif config.label_space is not None:
+        corrected = with_given_rules(space, plan, data)
+        if [unified.members for unified in corrected.classes] != [unified.members for unified in space.classes]:
+            cause = "the rules would join or split this model's classes, which train.start keeps."
+            raise SourceError(file, f"{cause} Take those rules out, or give the run as `label_space`.")
+        return corrected
+    if config.label_space is not None:
         given = read_any_label_space(config.label_space, [dataset.name for dataset in data.datasets])
-        space = bind(given, data.labels, config.label_space)
-    else:
-        space = LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
-    return with_given_parents(space, plan, data)
+        return with_given_rules(bind(given, data.labels, config.label_space), plan, data)
+    # A baseline takes no rules, since they may name labels that it lacks.
+    space = LabelSpace(name_classes([(label,) for label in range(len(data.labels))], data.labels))
+    return with_hierarchy(continuing(space, published_spaces(config.output)), data.ancestors)
 
 
-def with_given_parents(space: LabelSpace, plan: Plan, data: CheckedData) -> LabelSpace:
-    """Return a finished space with the parents that the data and the user's rules give it."""
-    if plan.origin in (Origin.START, Origin.ONE_DATASET):  # The rules may name labels that these lack.
-        return with_hierarchy(space, data.ancestors)
-    labels, sources = space.labels, plan.read_rules()
-
-    def links(key: str) -> list[Kinship]:
-        return [
-            (labels[find_label(child, labels, prefix + key)], labels[find_label(parent, labels, prefix + key)])
-            for prefix, rules in sources.items()
-            for child, parents in getattr(rules, key).items()
-            for parent in parents
-        ]
-
-    return with_hierarchy(space, data.ancestors, stated=links("parents"), forbidden=links("forbid_parents"))
+def with_given_rules(space: LabelSpace, plan: Plan, data: CheckedData) -> LabelSpace:
+    """Return a finished space as the user's rules correct it, with the parents that they and the data give it."""
+    labels = space.labels
+    rules = resolve_rules(plan.read_rules(), labels)
+    stated, forbidden = (
+        [(labels[child], labels[parent]) for child, parent in links]
+        for links in (rules.parents, rules.forbidden_parents)
+    )
+    return with_hierarchy(with_rules(space, rules), data.ancestors, stated=stated, forbidden=forbidden)
 
 
 def require_learnable(plan: Plan, data: CheckedData) -> Rules:
@@ -112,6 +115,28 @@ def require_mask_head(plan: Plan, has_masks: bool) -> None:
         raise InputError("unify.masks: the model has no masks. Set train.masks too.")
 
 
+def model_behind_costs(workspace: Workspace, plan: Plan, data: CheckedData) -> ModelStage | None:
+    """Return the finished partitioned model, if the plan's label space is learned from one."""
+    if not plan.has_partitioned_model:
+        return None
+    require_learnable(plan, data)
+    if plan.hears_witnesses and not partitioned_training(workspace, plan.config, data).model.stage.done:
+        log.warning("No partitioned model is finished for these data and settings, so no detector has a say.")
+        return None
+    return finished_partitioned_model(workspace, plan, data)
+
+
+def finished_partitioned_model(workspace: Workspace, plan: Plan, data: CheckedData) -> ModelStage:
+    training = partitioned_training(workspace, plan.config, data)
+    if not training.model.stage.done:
+        raise SourceError(
+            workspace.output,
+            "there is no partitioned model for these data and settings. Run `unidist train` with this config first, "
+            "or give `predictions` in it.",
+        )
+    return training.model
+
+
 def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: ModelStage | None) -> Learned:
     """Measure the merges, and choose among them. In `model`, each label and each fixed class has a row."""
     rules, embeddings = require_learnable(plan, data), None
@@ -127,6 +152,8 @@ def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: Mode
             findings.labels, plan.config.unify, tried, jury=hearing.jury, detector=detector, fixed=findings.fixed
         )
     space = _solve(workspace, findings, rules, plan.fixed)
+    if plan.fixed is None:
+        space = continuing(space, published_spaces(workspace.output), set(rules.names.values()))
 
     labels = standing_for_classes(plan.fixed, data.labels)
     stated, learned, forbidden = (

@@ -46,9 +46,10 @@ def render_report(
     review: Review | None,
     models: Sequence[ModelStage],
     metrics: Mapping[str, Any],
+    unmet_settings: str | None = None,
 ) -> bytes:
     """Return report.html. It shows the losses of all `models`, and detections of the last."""
-    rules_file = review.findings.config.rules if review else None
+    rules_file = config.unify.rules if review else None
     contents = Contents(
         title=workspace.output.name,
         space=space,
@@ -64,7 +65,7 @@ def render_report(
         losses={model.name: _losses(model) for model in models if LOSS_CURVE in model.stage.files},
         samples=list(_samples(workspace, data, models[-1])) if models else (),
         has_checked_images=data.has_images,
-        stale=stale_results(workspace.output),
+        stale=[*filter(None, [unmet_settings]), *stale_results(workspace.output, data).values()],
         audit=_audit(workspace, config, data),
     )
     return run_page(contents)

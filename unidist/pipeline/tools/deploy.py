@@ -16,8 +16,8 @@ from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_
 from unidist.errors import InputError, SourceError, UnidistError
 from unidist.models.tasks import SCORED_FLOOR, Detect
 from unidist.pipeline.detect import Detection, Detector
+from unidist.pipeline.history import earlier_config
 from unidist.pipeline.packages import require_packages
-from unidist.pipeline.plan import earlier_config
 from unidist.pipeline.publish import may_replace, publish_file
 from unidist.pipeline.stages.check import check_data
 from unidist.pipeline.workspace import reading

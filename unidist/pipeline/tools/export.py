@@ -17,12 +17,13 @@ from unidist.data.targets import Targets
 from unidist.errors import SourceError, some
 from unidist.labelspace.space import LabelSpace, label_space_bytes
 from unidist.parsing.json_files import json_bytes
+from unidist.pipeline.finished import FinishedRun
+from unidist.pipeline.history import with_earlier_overrides
 from unidist.pipeline.jobs import prepare
 from unidist.pipeline.plan import plan_run
 from unidist.pipeline.results import LABEL_SPACE
 from unidist.pipeline.stages.completion import complete_data, published_model, warn_of
 from unidist.pipeline.stages.decisions import decided_splits
-from unidist.pipeline.tools.exported_space import exported_space, source_of_space
 from unidist.pipeline.workspace import reading
 from unidist.report.data_card import ExportSummary, data_card
 from unidist.storage import Location
@@ -43,12 +44,15 @@ def export_datasets(
     for name, dataset in (config.datasets | config.unseen).items():
         for part in (part for split in dataset.splits.values() for part in split.sources):
             _require_outside(folder, part.annotations, name)
-    source_of_space(config)
+    config = with_earlier_overrides(config)
+    if config.label_space is None and not (config.output / LABEL_SPACE).is_file():
+        cause = "there is no label space yet. Run `unidist unify`, or set `label_space`."
+        raise SourceError(config.output / LABEL_SPACE, cause)
     with reading(config) as workspace:
         workspace, plan, data = prepare(workspace, plan_run(config), images=True)
         if layout == "yolo" or copies or completes:
             data.require_images()
-        space = exported_space(plan_run(config), data)
+        space = FinishedRun(workspace, plan, data).space_to_export()
         decided = decided_splits(config, data, space)
         for of_split in decided.values():
             _require_exportable(of_split.split, folder)

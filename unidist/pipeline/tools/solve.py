@@ -8,14 +8,16 @@ from unidist.errors import InputError
 from unidist.labelspace import LARGEST_COST
 from unidist.labelspace.formats.tables import read_labels, read_merge_costs
 from unidist.labelspace.hierarchy import Kinship, with_hierarchy
+from unidist.labelspace.renumbering import continuing
 from unidist.labelspace.settings import Weighting
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, read_label_space
-from unidist.pipeline.plan import Origin, Plan, earlier_config
+from unidist.pipeline.history import earlier_config, published_spaces
+from unidist.pipeline.plan import Origin, Plan
 from unidist.pipeline.publish import publishing
 from unidist.pipeline.results import LABEL_SPACE, LABELS, MERGE_COSTS
-from unidist.pipeline.staleness import warn_if_stale
+from unidist.pipeline.staleness import warn_if_stale, warn_of_renumbering
 from unidist.storage import Location
 
 
@@ -37,8 +39,10 @@ def solve_tables(
     position = {label: index for index, label in enumerate(labels)}
     links = [(position[child], position[parent]) for child, parent in kinships if {child, parent} <= position.keys()]
     space = learn_label_space(labels, table, lambda_, weighting, rules.with_learned_parents(links), seconds=seconds)
+    space = continuing(space, published_spaces(output), set(rules.names.values()))
     space = with_hierarchy(space, {}, stated=kinships)
     with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
+        warn_of_renumbering(output, space)
         publisher.publish({LABEL_SPACE: label_space_bytes(space)})
     warn_if_stale(output)
     return space

@@ -1,4 +1,4 @@
-"""How a job is getting on, from its output alone."""
+"""How a job is getting on, and whether its results still hold."""
 
 import re
 import time
@@ -6,11 +6,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from unidist.console import Activity
-from unidist.errors import SourceError
+from unidist.console import Activity, log
+from unidist.errors import SourceError, UnidistError
 from unidist.parsing.json_files import read_json
+from unidist.pipeline.history import earlier_config, read_provenance
+from unidist.pipeline.plan import plan_run
 from unidist.pipeline.results import METRICS, SWEEP
+from unidist.pipeline.stages.check import CheckedData, load_data
 from unidist.pipeline.staleness import stale_results
+from unidist.pipeline.workspace import reading
 from unidist.report.metrics import MODELS, read_metrics
 from unidist.state import MANIFEST, STAGES, lease, record
 from unidist.storage import Location
@@ -56,9 +60,10 @@ def read_status(output: Location) -> Status:
     if last is None and not (output / record.FILE).is_file():
         raise SourceError(output, "no job has worked here. Give the `output` of a run or a sweep.")
     sweep = read_json(output / SWEEP, dict[str, Any], "a sweep's result") if (output / SWEEP).is_file() else {}
+    state = _state(holder, last)
     return Status(
         format=FORMAT,
-        state=_state(holder, last),
+        state=state,
         command=last.command if last else "",
         activity=holder.activity if holder else None,
         stages=_count_stages(output / STAGES),
@@ -67,7 +72,7 @@ def read_status(output: Location) -> Status:
         error=last.error if last else f"{output / record.FILE} is damaged. The next job writes it anew.",
         versions=last.versions if last else {},
         seeds=last.seeds if last else {},
-        stale=stale_results(output),
+        stale=list(stale_results(output, None if state == "running" else _present_data(output)).values()),
     )
 
 
@@ -80,6 +85,19 @@ def _state(holder: lease.Holder | None, last: record.Record | None) -> str:
     if last is None:
         return "unknown"
     return "died" if last.state == "started" else last.state
+
+
+def _present_data(output: Location) -> CheckedData | None:
+    """Return the data behind an output's model, scores or audit as they are now, if they can be read from here."""
+    config = earlier_config(output) if read_provenance(output).splits else None
+    if config is None:
+        return None
+    try:
+        with reading(config) as workspace:
+            return load_data(workspace, config, fixed_labels=plan_run(config).earlier_labels)
+    except UnidistError as error:
+        log.info("Whether the data have changed is not known: %s", str(error).partition("\n")[0])
+        return None
 
 
 def _count_stages(folder: Location) -> dict[str, StageCounts]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from unidist.config import load_config
 from unidist.console import log
 from unidist.data.table import Arrays
 from unidist.errors import InputError, ModelUnavailableError
@@ -14,6 +13,7 @@ from unidist.labelspace.align import bind
 from unidist.labelspace.settings import IMAGE_MODEL
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.parallel import in_batches
+from unidist.pipeline.history import read_resolved_config
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
 from unidist.pipeline.stages.check import load_data
@@ -48,7 +48,7 @@ def _boxes_of_run(workspace: Workspace, run: Location, config: SweepConfig) -> l
     """
     if not (run / RESOLVED_CONFIG).is_file() or not (run / LABEL_SPACE).is_file():
         raise InputError(f"{run}: this is not the output of `unidist run` or `unidist unify`. Check examples.run.")
-    data = load_data(workspace, load_config(run / RESOLVED_CONFIG).model_copy(update={"unseen": {}}))
+    data = load_data(workspace, read_resolved_config(run).model_copy(update={"unseen": {}}))
     data.require_images()
     space = bind(read_label_space(run / LABEL_SPACE), data.labels, run / LABEL_SPACE)
     shared = _shared_classes(space, Counter(space.class_ids(data.labels)))
@@ -104,7 +104,7 @@ def offered_backbones(config: SweepConfig) -> list[Backbone]:
 
 def _model_of_label_spaces(run: Location | None) -> list[str]:
     """Return that model if it can be had. A config that does not name it should not fail without it."""
-    model = str(load_config(run / RESOLVED_CONFIG).unify.image_model) if run else IMAGE_MODEL
+    model = str(read_resolved_config(run).unify.image_model) if run else IMAGE_MODEL
     try:
         require_vision_model(model)
     except ModelUnavailableError as error:

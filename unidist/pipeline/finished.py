@@ -1,0 +1,145 @@
+"""A finished run, as `report`, `evaluate`, `audit` and `export` see it. Nothing here publishes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from unidist.config import Config
+from unidist.console import log
+from unidist.errors import InputError, SourceError
+from unidist.labelspace.formats.foreign import read_any_label_space
+from unidist.labelspace.review.cases import Review
+from unidist.labelspace.settings import RulesFile
+from unidist.labelspace.space import LabelSpace
+from unidist.models import CONFIG, MODEL
+from unidist.pipeline.history import earlier_config, read_provenance
+from unidist.pipeline.plan import Plan, plan_run
+from unidist.pipeline.results import EXPANSION, LABEL_SPACE, METRICS
+from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.label_space import given_space, learn_space, model_behind_costs, with_given_rules
+from unidist.pipeline.stages.models import ModelStage, merged_model
+from unidist.pipeline.stages.published import in_terms_of, published_models
+from unidist.pipeline.staleness import space_digest, stale_results, warn_if_stale
+from unidist.pipeline.workspace import Workspace
+from unidist.report.metrics import read_metrics
+from unidist.storage import Location
+
+_WITHOUT_SAY_IN_CLASSES = {"actors", "bootstrap", "rules"}  # of the `unify` settings. The rules file counts by content.
+_TRAIN_FIRST = "Run `unidist train` first."
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """The results that an output has published, beside a config and its data as they are now."""
+
+    workspace: Workspace
+    plan: Plan
+    data: CheckedData
+
+    @property
+    def output(self) -> Location:
+        return self.workspace.output
+
+    @property
+    def is_expansion(self) -> bool:
+        return (self.output / EXPANSION).is_file()
+
+    @property
+    def has_model(self) -> bool:
+        return (self.output / MODEL / CONFIG).is_file()
+
+    @cached_property
+    def space(self) -> LabelSpace:
+        file = self.output / LABEL_SPACE
+        return in_terms_of(self.data, read_any_label_space(file), file)
+
+    def models(self) -> list[ModelStage]:
+        """Return the published model after those that led to it, or else the partitioned and the merged one."""
+        if self.has_model:
+            return published_models(self.workspace, self.data, _TRAIN_FIRST)
+        partitioned = model_behind_costs(self.workspace, self.plan, self.data)
+        if partitioned is None:
+            raise SourceError(self.output, f"there is no model to evaluate. {_TRAIN_FIRST}")
+        if set(self.space.labels) != set(self.data.labels) or not all(each.members for each in self.space.classes):
+            raise SourceError(self.output / LABEL_SPACE, "this has other labels than the data. Run `unidist unify`.")
+        return [partitioned, merged_model(self.workspace, partitioned, self.space)]
+
+    def metrics(self) -> dict[str, Any]:
+        """Return the published scores, unless they are stale."""
+        is_stale = not stale_results(self.output, self.data).keys().isdisjoint({METRICS, LABEL_SPACE})
+        return read_metrics(self.output / METRICS) if (self.output / METRICS).is_file() and not is_stale else {}
+
+    def review(self) -> Review | None:
+        """Return the reasons behind the label space, if its settings still lead to it."""
+        plan, rules = self.plan, read_provenance(self.output).rules
+        if self.earlier and plan_run(self.earlier).learns:
+            settings = {"unify": self.earlier.unify, "train": self.earlier.train, "label_space": None}
+            plan = plan_run(plan.config.model_copy(update=settings))
+            plan = replace(plan, earlier_rules=RulesFile.model_validate_json(rules) if rules else None)
+        if self.is_expansion or not plan.learns:
+            return None
+        try:
+            review = self._learned(plan)
+        except InputError as error:
+            log.warning("The report cannot give the reasons for the merges: %s", error)
+            return None
+        return review if space_digest(review.space) == space_digest(self.space) else None
+
+    def unmet_settings(self) -> str | None:
+        """Return a sentence if the config now asks for another label space than the published one."""
+        if self.plan.config.label_space is None:
+            keys = [key for key, is_stated in self._changed_settings.items() if is_stated]
+        else:
+            keys = ["label_space"] if _differ(given_space(self.plan, self.data), self.space) else []
+        advice = f"`unidist {'expand' if self.is_expansion else 'unify'}` brings it up to date."
+        return f"{LABEL_SPACE} is stale: it does not follow this config's {', '.join(keys)}. {advice}" if keys else None
+
+    def space_to_export(self) -> LabelSpace:
+        """Return the published label space, unless the config asks for another. That one is not published."""
+        if self.plan.config.label_space and not (self.output / LABEL_SPACE).is_file():
+            return given_space(self.plan, self.data)
+        warn_if_stale(self.output, self.data)
+        unmet = self.unmet_settings()
+        if unmet and not self.is_expansion:
+            try:
+                space = self._learned(self.plan).space if self.plan.learns else given_space(self.plan, self.data)
+            except InputError as error:
+                log.warning("%s It is exported with its rules, since it cannot be learned again: %s", unmet, error)
+            else:
+                if _differ(space, self.space):
+                    log.warning("%s The export has the %d classes that do follow it.", unmet, len(space.classes))
+                return space
+        elif unmet:
+            log.warning("%s", unmet)
+        elif self.plan.learns and self._changed_settings:
+            lacking = ", ".join(self._changed_settings)
+            log.warning("%s is exported as it was learned: with %s, which this config lacks.", LABEL_SPACE, lacking)
+        takes_rules = self.plan.learns and not self.is_expansion
+        return with_given_rules(self.space, self.plan, self.data) if takes_rules else self.space
+
+    def _learned(self, plan: Plan) -> Review:
+        model = model_behind_costs(self.workspace, plan, self.data)
+        return learn_space(self.workspace, plan, self.data, model).review
+
+    @cached_property
+    def earlier(self) -> Config | None:
+        """The config behind the label space."""
+        return earlier_config(self.output)
+
+    @cached_property
+    def _changed_settings(self) -> dict[str, bool]:
+        """The settings that differ from those behind the label space, and whether the config states each."""
+        if self.earlier is None or not self.plan.learns:
+            return {}
+        settings = self.plan.config.unify
+        ignored = _WITHOUT_SAY_IN_CLASSES | ({"descriptions"} if self.is_expansion else set())
+        now, before = (each.model_dump(by_alias=True, exclude=ignored) for each in (settings, self.earlier.unify))
+        stated = settings.model_dump(by_alias=True, exclude_unset=True)
+        changed = {f"unify.{key}": key in stated for key, value in now.items() if value != before[key]}
+        if read_provenance(self.output).rules not in (None, self.plan.read_rules_file().model_dump_json()):
+            changed["unify.rules"] = settings.rules is not None
+        return changed
+
+
+def _differ(one: LabelSpace, other: LabelSpace) -> bool:
+    return space_digest(one) != space_digest(other) or one.ancestors() != other.ancestors()

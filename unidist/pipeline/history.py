@@ -1,0 +1,90 @@
+"""What an output remembers of the commands that wrote it, wherever it has been moved since."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from unidist.config import Config, Override, load_config
+from unidist.console import log
+from unidist.errors import InputError
+from unidist.labelspace.space import LabelSpace, read_label_space
+from unidist.models import MODEL
+from unidist.parsing.text import parse_yaml, read_text
+from unidist.pipeline.migration import recovered_provenance
+from unidist.pipeline.provenance import Provenance
+from unidist.pipeline.publish import read_ledger
+from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
+from unidist.storage import Location, locate
+
+_OF_PLACE = ("output.", "root.", "cluster.", "train.gpu.", "train.workers.", "unify.actors.")
+
+
+def read_provenance(output: Location) -> Provenance:
+    ledger = read_ledger(output)
+    return ledger.provenance if ledger and ledger.provenance else recovered_provenance(output)
+
+
+def space_in(folder: Location) -> LabelSpace | None:
+    with suppress(InputError):  # Whoever needs a missing or damaged file says more about it.
+        return read_label_space(folder / LABEL_SPACE)
+    return None
+
+
+def published_spaces(output: Location) -> list[LabelSpace]:
+    """Return the label space of the output's model, and then its own, as far as it has them."""
+    return [space for folder in (output / MODEL, output) if (space := space_in(folder))]
+
+
+def read_resolved_config(output: Location) -> Config:
+    """Return the config behind an output's label space. Inputs that were moved with the output are found."""
+    file, address = output / RESOLVED_CONFIG, read_provenance(output).address
+    values = parse_yaml(read_text(file), file)
+    sections = values.items() if isinstance(values, dict) else ()
+    moved = {key: now for key, then in sections if (now := _moved(then, address, output)) != then}
+    return load_config(file, [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in moved.items()])
+
+
+def earlier_config(output: Location) -> Config | None:
+    """Like `read_resolved_config`, for a caller that can do without."""
+    try:
+        return read_resolved_config(output) if (output / RESOLVED_CONFIG).is_file() else None
+    except InputError as error:
+        log.warning("%s So the settings behind that label space are not known.", error)
+        return None
+
+
+def lasting_overrides(config: Config) -> dict[str, Override]:
+    """Return the overrides that belong to a command's results, and not to the place where it ran."""
+    return {key: override for key, override in config.overrides.items() if not f"{key}.".startswith(_OF_PLACE)}
+
+
+def with_earlier_overrides(config: Config, prefix: str = "") -> Config:
+    """Return the config with the overrides behind its output's results, whose keys start with `prefix`."""
+    provenance, earlier = read_provenance(config.output), {}
+    for key, override in provenance.overrides.items():
+        if key.startswith(prefix):
+            value = _moved(json.loads(override.value), provenance.address, config.output)
+            earlier[key] = override._replace(value=json.dumps(value, ensure_ascii=False))
+    inheriting = config.inheriting(earlier)
+    if inherited := [key for key in earlier if key in inheriting.overrides.keys() - config.overrides.keys()]:
+        log.info("As in the command behind these results: %s.", ", ".join(inherited))
+    return inheriting
+
+
+def _moved(value: Any, address: str, output: Location) -> Any:
+    """Return a setting whose paths lie to `output` as they did to its earlier `address`, if something is there."""
+    if address in ("", str(output)):
+        return value
+    if isinstance(value, dict):
+        return {key: _moved(inner, address, output) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_moved(inner, address, output) for inner in value]
+    if not isinstance(value, str) or not value.startswith(("/", "s3://")):
+        return value
+    then, now = locate(address), output
+    while not f"{value}/".startswith(f"{str(then).rstrip('/')}/"):
+        if then.parent == then or now.parent == now:
+            return value
+        then, now = then.parent, now.parent
+    place = now / (value.removeprefix(str(then)).strip("/") or ".")
+    return str(place) if place.is_file() or place.is_folder() else value
