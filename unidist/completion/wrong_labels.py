@@ -30,19 +30,23 @@ def detector_scores(split: Annotations, found: Detections, classes: int) -> Feat
     return scores
 
 
-def held_out_probabilities(features: Features, label: Indices, image: Indices, labels: int) -> Floats:
+def held_out_probabilities(
+    features: Features, label: Indices, image: Indices, labels: int, learnt: int | None = None
+) -> Floats:
     """Return (boxes, labels): what each box is, by a classifier that has seen no box of its image.
 
+    Only the first `learnt` boxes are fitted on, by default all. The others have no effect on what those are taken for.
     A box is given its own label if the other images have too few examples of that to go by.
     """
     from sklearn.linear_model import LogisticRegression
 
     random = np.random.default_rng(0)
     features = np.hstack([_FEATURE_SCALE * features, _COMPANY_SCALE * _company(label, image, labels)])
-    fold = random.permutation(image.max(initial=0) + 1)[image] % _FOLDS
+    fold = image % _FOLDS
+    fold[:learnt] = random.permutation(image[:learnt].max(initial=0) + 1)[image[:learnt]] % _FOLDS
     logits = np.full((len(label), labels), -np.inf)
     for held_out in range(_FOLDS):
-        rows, judged = random.permutation(np.flatnonzero(fold != held_out)), np.flatnonzero(fold == held_out)
+        rows, judged = random.permutation(np.flatnonzero(fold[:learnt] != held_out)), np.flatnonzero(fold == held_out)
         examples = np.bincount(label[rows], minlength=labels)
         (known,) = np.nonzero(examples >= _FEWEST_EXAMPLES)
         rows = rows[(count_earlier(label[rows, None]) < _MOST_EXAMPLES) & np.isin(label[rows], known)]

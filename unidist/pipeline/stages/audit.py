@@ -93,9 +93,11 @@ def label_probabilities(
     """Yield each split, the rows of its boxes that could be looked at, and their `held_out_probabilities`.
 
     A box is described by its crop's embedding, and by what the pretrained detector sees there. Neither has learnt it.
+    The classifier is fitted on the first split alone, so that a fault in a scored split raises no flag in another.
     """
-    splits, seen, features, images = list(dataset.splits.values()), [], [], []
-    for number, split in enumerate(splits):
+    splits, seen, features, images = _in_order(dataset), [], [], []
+    first_images = np.cumsum([0, *(len(split.images) for split in splits)])
+    for first_image, split in zip(first_images, splits, strict=False):
         rows, crops = all_crops(split)
         vectors = crop_vectors(workspace, crops, config.unify.image_model, dataset.name, f"the boxes of {split.title}")
         rows, vectors = rows[vectors.any(axis=1)], vectors[vectors.any(axis=1)]
@@ -104,11 +106,16 @@ def label_probabilities(
             vectors = np.hstack([vectors, detector_scores(split, found, len(teacher.space.classes))[rows]])
         seen.append(rows)
         features += [vectors] if len(rows) else []
-        images.append(split.boxes.image[rows].astype(np.int64) * len(splits) + number)
+        images.append(split.boxes.image[rows] + first_image)
     if features:
         label = np.concatenate([split.boxes.label[rows] for split, rows in zip(splits, seen, strict=True)])
-        found_labels = held_out_probabilities(np.vstack(features), label, np.concatenate(images), len(dataset.labels))
+        image, learnt = np.concatenate(images), len(features[0])
+        found_labels = held_out_probabilities(np.vstack(features), label, image, len(dataset.labels), learnt)
         yield from zip(splits, seen, np.split(found_labels, np.cumsum([len(rows) for rows in seen])[:-1]), strict=True)
+
+
+def _in_order(dataset: Dataset) -> list[Annotations]:
+    return [dataset.splits[name] for name in ("train", "val", "test") if name in dataset.splits]
 
 
 def _box_issues(
@@ -117,7 +124,7 @@ def _box_issues(
     """Each label is judged by the first detector that is good at it: the pretrained one has memorised no box."""
     if not opinions:
         return
-    measured = dataset.splits.get("val") or next(iter(dataset.splits.values()))
+    measured = dataset.splits.get("val") or _in_order(dataset)[0]
     judged = [judge(measured, opinion.on(workspace, data, measured)) for opinion in opinions]
     skill = np.array([[_hits_among_the_best(part) for part in parts] for parts in judged])
     chosen = (skill >= _GOOD_ENOUGH * skill.max(axis=0)).argmax(axis=0)
@@ -141,7 +148,7 @@ def _style_notes(workspace: Workspace, config: Config, datasets: Sequence[Datase
     labels: list[Label] = []
     by_part: dict[str, list[CropEmbeddings]] = {name: [] for name in PARTS}
     for dataset in datasets:
-        crops = sample_crops(list(dataset.splits.values()), CROPS_PER_LABEL)
+        crops = sample_crops(_in_order(dataset)[:1], CROPS_PER_LABEL)
         crops = [crop for crop in crops if dataset.labels[crop.label] in merged]
         for name, part in PARTS.items() if crops else ():
             cut = [crop.part(part) for crop in crops]
