@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from PIL import Image, ImageOps
 from pycocotools.coco import COCO
 
 from tests.support import coco, contents, picture, write
+from unidist.storage import locate
 
 HEADER = "dataset,split,image,kind,label,suggested,score,x,y,width,height,decision\n"
 BOXES = {
@@ -151,6 +155,47 @@ def test_a_bad_decision_is_refused_before_anything_is_written(cli, config, tmp_p
     assert (outcome.code, (tmp_path / "out").exists()) == (2, False)
     assert "decisions.csv, line 2: " in outcome.err
     assert message in outcome.err
+
+
+KILLED_BEFORE_THE_README = """
+import os, signal, sys
+from unidist.cli import main
+from unidist.pipeline.tools import export
+export.data_card = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+main(sys.argv[1:])
+"""
+
+
+def killed(*arguments):
+    process = subprocess.run([sys.executable, "-c", KILLED_BEFORE_THE_README, *map(str, arguments)], check=False)
+    assert process.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_killed_export_leaves_no_part_and_is_repeated(cli, config, tmp_path, exists):
+    folder, whole = tmp_path / "exports/out", tmp_path / "whole"
+    (folder / "images/train" if exists else folder.parent).mkdir(parents=True)
+    killed("export", config, "--output", folder, "--format", "yolo")
+    assert folder.exists() == exists
+    assert all(name.startswith(".unfinished/") for name in locate(folder).files())
+    assert [cli("export", config, "--output", each).code for each in (folder, whole)] == [0, 0]
+    assert locate(folder).files() == locate(whole).files()
+    assert not list(folder.parent.rglob("*.unfinished"))
+
+
+@pytest.mark.slow
+def test_a_killed_export_to_s3_is_marked_and_only_the_same_one_finishes_it(cli, config, bucket):
+    command = ("export", config, "--copy", "--output")
+    killed(*command, bucket / "out")
+    assert ((bucket / "out/.unfinished").is_folder(), (bucket / "out/export.json").is_file()) == (True, False)
+    assert "a part of other results" in cli(*command, bucket / "out", "--format", "yolo").err
+    assert [cli(*command, bucket / name).code for name in ("out", "whole", "out")] == [0, 0, 2]
+    assert (bucket / "out").files() == (bucket / "whole").files()
+
+
+def test_an_export_never_replaces_a_file(cli, config):
+    before = config.read_bytes()
+    assert (cli("export", config, "--output", config).code, config.read_bytes()) == (2, before)
 
 
 def test_completing_needs_a_model(cli, config, tmp_path):

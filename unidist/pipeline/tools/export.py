@@ -26,6 +26,8 @@ from unidist.pipeline.stages.completion import complete_data, published_model, w
 from unidist.pipeline.stages.decisions import decided_splits
 from unidist.pipeline.workspace import reading
 from unidist.report.data_card import ExportSummary, data_card
+from unidist.state.new_folder import new_folder, require_room
+from unidist.state.stage import fingerprint
 from unidist.storage import Location
 from unidist.storage.local import LocalLocation
 
@@ -39,8 +41,7 @@ def export_datasets(
     config: Config, folder: Location, layout: Layout, *, completes: bool = False, copies: bool = False
 ) -> ExportSummary:
     """Write the export into a new folder. `layout` is the form in which each data set is also given alone."""
-    if folder.files():
-        raise SourceError(folder, "this folder is not empty, and an export would overwrite files. Name a new one.")
+    require_room(folder)
     for name, dataset in (config.datasets | config.unseen).items():
         for part in (part for split in dataset.splits.values() for part in split.sources):
             _require_outside(folder, part.annotations, name)
@@ -72,26 +73,29 @@ def export_datasets(
     if not has_images and all(places):
         log.warning("The images cannot be linked, so only COCO files are written. --copy writes the other forms too.")
     summary = ExportSummary(space, splits, has_images, config.complete.precision if completes else None)
+    plan_of_files = [layout, has_images, [(place, each.annotations.images_digest()) for place, each in splits.items()]]
+    with new_folder(folder, "export", fingerprint(plan_of_files)) as draft:
+        _write(summary, draft, layout, copies=copies)
+    if summary.accepted:
+        log.info("The decisions have added, relabelled or moved %d boxes.", summary.accepted)
+    _warn_of_gaps(summary)
+    return summary
+
+
+def _write(summary: ExportSummary, folder: Location, layout: Layout, *, copies: bool) -> None:
+    splits, space = summary.splits, summary.space
     renamed = {
         (dataset, split): _as_exported(targets, dataset, folder / "images" / split)
         for (dataset, split), targets in splits.items()
     }
-    if has_images:
+    if summary.has_images:
         for place, targets in splits.items():
             place_images(targets.annotations, renamed[place].annotations, copies=copies)
-    _write_as_one(renamed, space, folder, has_images=has_images)
+    _write_as_one(renamed, space, folder, has_images=summary.has_images)
     records = _write_each(renamed if copies else splits, space, folder, layout)
     (folder / "README.md").write(data_card(summary))
     (folder / LABEL_SPACE).write(label_space_bytes(space))
     (folder / "export.json").write(json_bytes({"format": FORMAT, "layout": layout, "datasets": records}))
-    if summary.accepted:
-        log.info(
-            "By the decisions in %s, %d boxes are added, relabelled or moved.",
-            config.complete.decisions,
-            summary.accepted,
-        )
-    _warn_of_gaps(summary)
-    return summary
 
 
 def _require_exportable(split: Annotations, folder: Location) -> None:

@@ -143,7 +143,7 @@ def write_yolo(targets: Targets, label_folder: Location) -> None:
 
 def write_data_yaml(splits: Sequence[str], names: Sequence[str], file: Location) -> None:
     if lacking := [split for split in ("train", "val") if split not in splits]:
-        log.warning("No data set has a `%s` split, and Ultralytics refuses %s without one. Add one.", lacking[0], file)
+        log.warning("No data set has a `%s` split, and Ultralytics refuses data without one. Add one.", lacking[0])
     content = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(names))}
     file.write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
 
