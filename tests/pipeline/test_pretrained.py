@@ -156,6 +156,14 @@ def test_a_model_keeps_its_thresholds_while_its_successor_is_not_trained(cli, tm
     assert (tmp_path / "run/model/thresholds.json").read_bytes() == thresholds
 
 
+def test_another_precision_reuses_neither_features_nor_predictions(cli, tmp_path):
+    config, counts = make_config(tmp_path, "detr"), []
+    for precision in ("float32", "bfloat16"):
+        assert cli("train", config, f"train.precision={precision}").code == 0
+        counts.append([len(list(tmp_path.glob(f"run/stages/{name}/*"))) for name in ("features", "predict")])
+    assert counts[1] == [2 * count for count in counts[0]] != [0, 0]
+
+
 def test_bfloat16_gives_nearly_the_same_features_and_losses(cli, tmp_path):
     config, found = make_config(tmp_path, "detr"), []
     for precision in ("float32", "bfloat16"):

@@ -46,10 +46,11 @@ def scene(folder, seed, *, crowds=True, result_boxes=True):
     return truth, write(folder / "truth.json", truth), write(folder / "results.json", results)
 
 
-def pycocotools_figures(truth, results, kind):
+def pycocotools_figures(truth, results, kind, cap=100):
     with contextlib.redirect_stdout(io.StringIO()):
         annotations = COCO(truth)
         evaluation = COCOeval(annotations, annotations.loadRes(str(results)), kind)
+        evaluation.params.maxDets[-1] = cap
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
@@ -185,9 +186,38 @@ def test_no_detections_score_zero(score, tmp_path, protocol, options):
     assert score(truth, write(results, []), "--protocol", protocol, *options)["AP"] == 0
 
 
-def test_more_objects_than_detections_that_count_get_a_warning(cli, tmp_path):
+def crowded(folder, objects):
+    """An image with so many objects of one class, and a perfect detector's results."""
+    boxes = [(1, 1, (k % 30 * 10, k // 30 * 10, 9, 9)) for k in range(objects)]
+    results = [{"image_id": 1, "category_id": 1, "bbox": box, "score": 0.9} for _, _, box in boxes]
+    return write(folder / "truth.json", coco(["a"], boxes, size=330)), results
+
+
+@pytest.mark.parametrize("objects", [100, 101, 700])
+def test_a_perfect_detector_has_an_ap_of_1_in_a_crowd(score, tmp_path, objects):
+    truth, results = crowded(tmp_path, objects)
+    found = score(truth, write(tmp_path / "results.json", results))
+    assert (found["AP"], found["AR100"]) == (1, pytest.approx(100 / objects))
+
+
+def test_in_a_crowd_the_figures_are_pycocotools_with_a_higher_cap_unless_coco_is_named(score, tmp_path):
+    truth, results = crowded(tmp_path, 120)
+    random = np.random.default_rng(0)
+    noisy = [
+        each | {"bbox": (each["bbox"] + random.uniform(0, 2, 4)).tolist(), "score": random.random()}
+        for each in results * 4
+    ]
+    files = truth, write(tmp_path / "results.json", noisy)
+    found, official = score(*files), score(*files, "--protocol", "coco")
+    assert [official[name] for name in TWELVE] == pycocotools_figures(*files, "bbox")
+    names = [name.replace("100", "360") for name in TWELVE]
+    # pycocotools gives the first figure only for a cap of 100.
+    assert [found[name] for name in names[1:]] == pycocotools_figures(*files, "bbox", cap=360)[1:]
+
+
+def test_more_objects_than_a_named_protocol_counts_get_a_warning(cli, tmp_path):
     truth = write(tmp_path / "truth.json", coco(["a"], [(2, 1, (0, 0, 9, 9))] * 101, images=2))
-    outcome = cli("score", truth, write(tmp_path / "results.json", []))
+    outcome = cli("score", truth, write(tmp_path / "results.json", []), "--protocol", "coco")
     assert "1 images, such as 2, have more objects of one class than the 100" in outcome.err
     assert "0.000" in outcome.out
 

@@ -88,6 +88,7 @@ def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems:
                 reading = read_annotations(request, problems[split])
                 protocol = config.protocol or reading.annotations.protocol
                 annotations = replace(reading.annotations, title=f"{name} {split}", protocol=protocol)
+                annotations = replace(annotations, is_protocol_named=config.protocol is not None)
                 parts.append(_checked(replace(reading, annotations=annotations), request, options, problems[split]))
                 hierarchy = hierarchy or reading.hierarchy
             if parts:

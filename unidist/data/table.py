@@ -113,6 +113,7 @@ class Annotations:
     in_pixels: bool = True  # False while boxes are fractions of images whose size is unknown
     masks_in_pixels: bool = True  # False for polygons in fractions
     protocol: Protocol = "coco"  # the benchmark by whose rules it is scored
+    is_protocol_named: bool = False  # by the user; otherwise COCO's limit on detections grows with the data
     ancestors: tuple[tuple[int, ...], ...] = ()  # of each label, if there is a hierarchy
     may_repeat: bool = True  # False if it is known that no box is there twice
     partial: tuple[int, ...] = ()  # the labels that are drawn in only some of the images that show them

@@ -115,6 +115,10 @@ class Model(nn.Module, ABC):
         """Return a copy whose classes are these rows. Without a `rivalry`, each class is every other's rival."""
 
     @abstractmethod
+    def make_room(self, objects: int) -> None:
+        """Add proposals or queries, if there are too few for so many objects in an image. `files` keeps them."""
+
+    @abstractmethod
     def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Return the content of the config's file and of the weights'."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unidist.console import log
+from unidist.data.hierarchy import with_relatives
 from unidist.data.labels import Label, printed_names
 from unidist.data.results.files import MaskResults
 from unidist.data.table import Annotations, Detections, Flags, Floats, Indices, Protocol, run_starts
@@ -23,7 +24,7 @@ IOUS = np.linspace(0.5, 0.95, 10)
 COCO_CAP, LVIS_CAP = 100, 300  # detections of a class in an image, and of all classes
 
 _SIZES = {"": (0, 1e10), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, 1e10)}  # areas in pixels
-_DEPTHS = {"coco": (1, 10, COCO_CAP), "lvis": (LVIS_CAP,)}  # recall is taken among so many detections of an image
+_CAP_PER_OBJECT = 3  # where COCO's cap is too low
 
 
 def score(annotations: Annotations, detections: Detections, masks: MaskResults | None = None) -> Scores:
@@ -56,7 +57,7 @@ def score_classes(
         area = shapes.truth_area[truth.row]
         ignored = np.array([truth.ignored | (area < low) | (area > high) for low, high in _SIZES.values()])
     positives = np.array([np.bincount(truth.label[~flags], minlength=count) for flags in ignored])
-    scorer = _Scorer(protocol, truth, ignored, positives, detections, shapes)
+    scorer = _Scorer(protocol, _depths(annotations), truth, ignored, positives, detections, shapes)
     work = [(label, rows[first[label] : first[label + 1]]) for label in range(count)]
     return np.array(list(map_in_threads(_Scorer.score_class, scorer, work))), positives[0]
 
@@ -64,6 +65,7 @@ def score_classes(
 @dataclass(frozen=True)
 class _Scorer:
     protocol: Protocol
+    depths: Indices
     truth: Truth
     ignored: Flags  # (sizes, boxes)
     positives: Indices  # (sizes, labels)
@@ -73,18 +75,17 @@ class _Scorer:
     def score_class(self, work: tuple[int, Indices]) -> Floats:
         """Return the figures of one label, given with the rows of its detections."""
         label, rows = work
-        truth, image = self.truth, self.detections.image
+        truth, image, depths = self.truth, self.detections.image, self.depths
         rows = rows[rank(image[rows], self.detections.score[rows])]
         depth = earlier_in_image(image[rows], len(truth.first_box) - 1)
         if self.protocol == "coco":
-            rows, depth = rows[depth < COCO_CAP], depth[depth < COCO_CAP]
+            rows, depth = rows[depth < depths[-1]], depth[depth < depths[-1]]
         spans, verified, total = find_spans(truth, label, image[rows])
         overlaps = self.shapes.overlaps(truth, rows, spans, total)
         positives = self.positives[:, label]
         if self.protocol == "openimages":
             return np.full((1, 1, 1), open_images_ap(truth, positives[0], spans, overlaps, verified))
         area = self.shapes.area(rows)
-        depths = np.array(_DEPTHS[self.protocol])
         figures = []
         for ignored, count, (low, high) in zip(self.ignored, positives, _SIZES.values(), strict=True):
             miss_counts = verified & (area >= low) & (area <= high)
@@ -95,8 +96,9 @@ class _Scorer:
 def summarise(annotations: Annotations, figures: Floats, positives: Indices) -> Scores:
     """Average what `score_classes` returns into the protocol's named figures."""
     labels, protocol = annotations.labels, annotations.protocol
+    depths = _depths(annotations)
     if not labels:
-        figures = np.zeros((0, len(_SIZES), len(IOUS), 1 + len(_DEPTHS["coco"])))
+        figures = np.zeros((0, len(_SIZES), len(IOUS), 1 + len(depths)))
     ap = figures[..., 0]
     parts = {"AP": ap[:, 0], "AP50": ap[:, 0, :1], "AP75": ap[:, 0, 5:6]}
     if protocol != "openimages":
@@ -104,7 +106,7 @@ def summarise(annotations: Annotations, figures: Floats, positives: Indices) -> 
         parts |= {f"AP{name}": ap[:, size] for size, name in sizes}
         if protocol == "lvis":
             parts |= {f"AP{name}": ap[_of_frequency(labels, name), 0] for name in "rcf"}
-        parts |= {f"AR{depth}": figures[:, 0, :, column] for column, depth in enumerate(_DEPTHS[protocol], start=1)}
+        parts |= {f"AR{depth}": figures[:, 0, :, column] for column, depth in enumerate(depths, start=1)}
         parts |= {f"AR{name}": figures[:, size, :, -1] for size, name in sizes}
     classes = {
         name: {"AP": _mean(by_iou), "AP50": _mean(by_iou[:1]), "boxes": int(boxes)}
@@ -113,11 +115,17 @@ def summarise(annotations: Annotations, figures: Floats, positives: Indices) -> 
     return {name: _mean(part) for name, part in parts.items()} | {"classes": classes}
 
 
-def warn_of_crowding(annotations: Annotations, most_per_image: int | None = None) -> None:
-    """Warn if an image has more objects than it may have detections, since even a perfect detector then loses AP."""
+def coco_cap(annotations: Annotations) -> int:
+    """Return how many detections of a class count in an image: COCO's 100, unless an image has more such objects."""
+    if annotations.protocol != "coco" or annotations.is_protocol_named:
+        return COCO_CAP
+    most = int(_objects_by_class(annotations)[1].max(initial=0))
+    return COCO_CAP if most <= COCO_CAP else _CAP_PER_OBJECT * most
+
+
+def warn_of_crowding(annotations: Annotations) -> None:
+    """Warn if a benchmark's rules count fewer detections than an image has objects, and say if the cap was raised."""
     boxes = annotations.boxes
-    counts = ~boxes.crowd & ~boxes.ignore
-    image = boxes.image[counts].astype(np.int64)
 
     def warn(crowded: Indices, what: str, cap: int) -> None:
         if len(crowded):
@@ -125,13 +133,26 @@ def warn_of_crowding(annotations: Annotations, most_per_image: int | None = None
             log.warning(message, annotations.source, len(crowded), annotations.images.id[crowded[0]], what, cap)
 
     if annotations.protocol == "lvis":
-        most_per_image = most_per_image or LVIS_CAP
-    if most_per_image:
-        warn(np.flatnonzero(np.bincount(image) > most_per_image), "objects", most_per_image)
-    if annotations.protocol == "coco":
-        label_count = max(len(annotations.labels), 1)
-        pairs, objects = np.unique(image * label_count + boxes.label[counts], return_counts=True)
-        warn(np.unique(pairs[objects > COCO_CAP] // label_count), "objects of one class", COCO_CAP)
+        warn(np.flatnonzero(np.bincount(boxes.image[~boxes.crowd & ~boxes.ignore]) > LVIS_CAP), "objects", LVIS_CAP)
+    elif (cap := coco_cap(annotations)) > COCO_CAP:
+        log.info("%s is crowded, so %d detections of a class count in an image, not 100.", annotations.source, cap)
+    elif annotations.protocol == "coco":
+        images, objects = _objects_by_class(annotations)
+        warn(np.unique(images[objects > COCO_CAP]), "objects of one class", COCO_CAP)
+
+
+def _depths(annotations: Annotations) -> Indices:
+    """Return the numbers of an image's detections among which recall is taken. The last is the cap."""
+    return np.unique([LVIS_CAP] if annotations.protocol == "lvis" else [1, 10, COCO_CAP, coco_cap(annotations)])
+
+
+def _objects_by_class(annotations: Annotations) -> tuple[Indices, Indices]:
+    """Return the image and the number of objects of each class in each image. A box counts for its ancestors too."""
+    boxes, labels = annotations.boxes, max(len(annotations.labels), 1)
+    counts = ~boxes.crowd & ~boxes.ignore
+    row, label = with_relatives(boxes.label[counts], annotations.ancestors)
+    pairs, objects = np.unique(boxes.image[counts][row].astype(np.int64) * labels + label, return_counts=True)
+    return pairs // labels, objects
 
 
 def _of_frequency(labels: Sequence[Label], frequency: str) -> list[int]:

@@ -17,6 +17,7 @@ from unidist.console import log
 from unidist.errors import DivergenceError
 from unidist.models import MODEL_FILES
 from unidist.models.architecture import Architecture, Rivalry
+from unidist.models.crowding import objects_per_image
 from unidist.models.protocol import LOSSES, Example, Model
 from unidist.models.rows import freeze_all_but_rows, merge_rows
 from unidist.models.saved import load_model, save_model
@@ -26,7 +27,7 @@ from unidist.training.checkpoints import Checkpoints
 from unidist.training.curves import losses_bytes, validation_bytes, write_events
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.recipe import Recipe
-from unidist.training.state import State
+from unidist.training.state import OBJECTS, State
 from unidist.training.validation import validate
 
 RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
@@ -64,6 +65,11 @@ class TrainingJob:
     @property
     def dataset_names(self) -> list[str]:
         return [dataset.name for dataset in self.sets]
+
+    @property
+    def objects_per_image(self) -> int:
+        """What the model must have room for. Added rows must leave its answers for the other classes alone."""
+        return 0 if self.rows_only else max(objects_per_image(dataset.annotations) for dataset in self.sets)
 
     def validates_after(self, steps: int) -> bool:
         return self.validate_every > 0 and (steps % self.validate_every == 0 or steps == self.recipe.steps)
@@ -144,7 +150,10 @@ def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Model,
     finished, checkpoint = found[0] or (0, None)
     torch.manual_seed(job.recipe.seed)
     model = _first_model(job, is_resumed=bool(checkpoint), rank=rank)
-    state = State(model.to(device).train(), job.recipe, len(job.sets))
+    # A training goes on in the shape in which it began, and checkpoints without this number made no room.
+    objects = int(checkpoint.get(OBJECTS, 0)) if checkpoint else job.objects_per_image
+    model.make_room(objects)
+    state = State(model.to(device).train(), job.recipe, len(job.sets), objects)
     if ranks > 1 and not checkpoint and not job.start:  # Only rank 0 has fetched pretrained weights.
         for tensor in model.state_dict().values():
             distributed.broadcast(tensor, 0)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from unidist.models.protocol import LOSSES, Model
 from unidist.training.recipe import Recipe
 
+OBJECTS = "objects"  # in a checkpoint: what `Model.make_room` was given
 _ADAMW_DECAY, _LARGEST_NORM = 0.05, 5.0
 _SGD_DECAY, _MOMENTUM, _LARGEST_VALUE = 1e-4, 0.9, 1.0
 
@@ -17,8 +18,8 @@ _ByRate = dict[float, list[nn.Parameter]]
 class State:
     """The model, its optimiser and gradient scaler, and the curves so far."""
 
-    def __init__(self, model: Model, recipe: Recipe, datasets: int) -> None:
-        self._model, self._recipe = model, recipe
+    def __init__(self, model: Model, recipe: Recipe, datasets: int, objects: int = 0) -> None:
+        self._model, self._recipe, self._objects = model, recipe, objects
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         by_rate: _ByRate = {}
         for name, parameter in model.named_parameters():
@@ -58,7 +59,7 @@ class State:
         for index, moments in self._optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         tensors |= {f"scaler/{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
-        tensors |= {"curve": self.curve, "validation": self.validation}
+        tensors |= {"curve": self.curve, "validation": self.validation, OBJECTS: torch.tensor(self._objects)}
         return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:

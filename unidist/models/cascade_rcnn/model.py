@@ -1,6 +1,7 @@
 """The whole network: a Cascade R-CNN over any label space."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -16,6 +17,7 @@ from unidist.models.cascade_rcnn.backbone import build_backbone, group_norm
 from unidist.models.cascade_rcnn.heads import POOLED_LEVELS, SigmoidCascade
 from unidist.models.cascade_rcnn.proposer import RegionProposer
 from unidist.models.config import CascadeConfig
+from unidist.models.crowding import proposals_for
 from unidist.models.protocol import Example, Model, Prediction, Rows
 
 
@@ -73,6 +75,11 @@ class CascadeRCNN(Model):
         result = type(self)(self.architecture, len(next(iter(rows.values()))))
         result.load_state_dict(self.state_dict() | rows)
         return result
+
+    def make_room(self, objects: int) -> None:
+        proposals = max(self.architecture.test_proposals, proposals_for(objects))
+        self.architecture = replace(self.architecture, test_proposals=proposals)
+        self.proposal_generator.set_test_proposals(proposals)
 
     def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return vars(CascadeConfig(CASCADE_FORMAT, self.classes, self.architecture)), self.state_dict()

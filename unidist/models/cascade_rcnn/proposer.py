@@ -18,6 +18,7 @@ from unidist.models.protocol import IGNORED, NEGATIVE, Example
 
 LEVELS = {"p3": 8, "p4": 16, "p5": 32, "p6": 64, "p7": 128}
 BACKGROUND_IOU = 0.3  # An anchor that overlaps an object more than this is no background.
+_PAPERS_TEST_PROPOSALS = 1000  # It takes as many anchors of each level, too.
 
 
 class SampledAnchors(NamedTuple):
@@ -51,6 +52,12 @@ class RegionProposer(RPN):
             pre_nms_topk=tuple(max(count, min(4 * count, 1000)) for count in proposals),
             post_nms_topk=proposals,
         )
+        self.set_test_proposals(architecture.test_proposals)
+
+    def set_test_proposals(self, count: int) -> None:
+        """Set the number of proposals in prediction. detectron2 keys both limits by `training`."""
+        self.pre_nms_topk[False] = count if count == _PAPERS_TEST_PROPOSALS else 4 * count
+        self.post_nms_topk[False] = count
 
     def losses(self, *sampled: list[Tensor]) -> SampledAnchors:
         """Put the losses off until the box heads have said where unlabelled objects are."""

@@ -14,6 +14,7 @@ from torchvision.ops import box_convert
 
 from unidist.models import DETR_FORMAT, WEIGHTS
 from unidist.models.architecture import DetrArchitecture, Rivalry
+from unidist.models.crowding import queries_for
 from unidist.models.detr.loss import against_rivals, cheapest_matches, matching_cost, set_loss
 from unidist.models.detr.networks import NETWORKS, Answers
 from unidist.models.protocol import PRIOR_LOGIT, Example, Model, Prediction, Rows
@@ -106,6 +107,10 @@ class Detr(Model):
             setattr(result.get_submodule(layer), kind, nn.Parameter(tensor.clone()))
         result._set_rivalry(rivalry)
         return result
+
+    def make_room(self, objects: int) -> None:
+        if (queries := queries_for(objects)) > self.network.detector.config.num_queries:
+            self.network.grow_queries(queries, self.architecture.image_size)
 
     def rate_factor(self, name: str) -> float:
         if self.is_classifier(name):

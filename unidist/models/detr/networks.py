@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.models.detr.modeling_detr import DetrFrozenBatchNorm2d
 
+_QUERY_NOISE = 0.3  # of the queries' deviation, so that a copy soon finds other objects than its original
+
 
 class Answers(NamedTuple):
     """Each layer's answer for each of Q queries. The last layer's is the one that counts."""
@@ -38,6 +40,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def classifiers(self) -> list[nn.Linear]: ...
+
+    @abstractmethod
+    def grow_queries(self, queries: int, image_size: int) -> None:
+        """Raise the number of queries. The old ones stay."""
 
     @property
     def backbone(self) -> list[nn.Module]:
@@ -110,6 +116,11 @@ class OriginalNetwork(Network):
     def classifiers(self) -> list[nn.Linear]:
         return [self.detector.class_labels_classifier]
 
+    def grow_queries(self, queries: int, image_size: int) -> None:
+        body = self.detector.model
+        body.query_position_embeddings = _grown(body.query_position_embeddings, queries)
+        self.detector.config.num_queries = queries
+
     def freeze(self) -> None:
         super().freeze()
         # On so few tokens, a CPU does plain attention quicker than the fused kernel, above all backward.
@@ -160,6 +171,13 @@ class RealTimeNetwork(Network):
     def classifiers(self) -> list[nn.Linear]:
         return [self.detector.model.enc_score_head, *self.detector.class_embed]
 
+    def grow_queries(self, queries: int, image_size: int) -> None:
+        body, config = self.detector.model, self.detector.config
+        cells = sum((image_size // stride) ** 2 for stride in config.feat_strides)  # Each query is chosen from these.
+        config.num_queries = min(queries, cells)
+        if config.learn_initial_query:
+            body.weight_embedding = _grown(body.weight_embedding, config.num_queries)
+
 
 NETWORKS: dict[str, type[Network]] = {
     "detr": OriginalNetwork,
@@ -167,6 +185,14 @@ NETWORKS: dict[str, type[Network]] = {
     "rt_detr_v2": RealTimeNetwork,
     "d_fine": RealTimeNetwork,
 }
+
+
+def _grown(queries: nn.Embedding, count: int) -> nn.Embedding:
+    """Return the queries, and after them noisy copies up to `count`."""
+    old = queries.weight.detach()
+    copies = old[torch.arange(count - len(old)) % len(old)]
+    copies += _QUERY_NOISE * old.std() * torch.randn_like(copies)
+    return nn.Embedding.from_pretrained(torch.cat([old, copies]), freeze=False)
 
 
 def _tokens(features: Tensor) -> Tensor:

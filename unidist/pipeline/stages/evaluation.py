@@ -136,18 +136,19 @@ def _score(
     workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, classes: Sequence[Sequence[int]]
 ) -> dict[str, Any]:
     """Score a model on a split. `classes` holds the model's classes that stand for each of the split's labels."""
+    from unidist.scoring.expected import expected_scores
+    from unidist.scoring.scores import COCO_CAP, coco_cap, warn_of_crowding
+
     columns = list(dict.fromkeys(index for of_label in classes for index in of_label))
     column_of = {index: column for column, index in enumerate(columns)}
     places = [[column_of[index] for index in of_label] for of_label in classes]
     with_masks = model.has_masks and split.has_masks
     predicted = scored_detections(workspace, data, model, split, columns)
-    truth = [split.scoring_digest(), with_masks and split.masks_digest()]
+    cap = coco_cap(split)
+    truth = [split.scoring_digest(), with_masks and split.masks_digest(), *([cap] if cap != COCO_CAP else [])]
     stage = workspace.stage("score", version=2, detections=predicted.digest, truth=truth, places=places)
     if not stage.done:
-        from unidist.scoring.expected import expected_scores
-        from unidist.scoring.scores import warn_of_crowding
-
-        warn_of_crowding(split, scored_per_image(split))
+        warn_of_crowding(split)
         detections = read_detections(predicted)
         scores = expected_scores(split, detections, places)
         if with_masks:  # Without their boxes, so that the masks' areas decide their sizes.
