@@ -66,14 +66,14 @@ class Killed(BaseException):
 
 
 def kill_after(changes, kind, patch):
-    """Let a kind of storage make only so many more writes and deletions."""
+    """Let a kind of storage make only so many more writes and deletions. The lock is let go, since we live on."""
     made = count()
 
     def counted(change):
-        def changes_or_dies(*arguments):
-            if next(made) >= changes:
+        def changes_or_dies(file, *arguments):
+            if file.name != "lock.json" and next(made) >= changes:
                 raise Killed
-            change(*arguments)
+            change(file, *arguments)
 
         return changes_or_dies
 
