@@ -10,14 +10,16 @@ datasets:
   cityscapes:
     train: {annotations: cityscapes/annotations/train.json, images: cityscapes}
     val: {annotations: cityscapes/annotations/val.json, images: cityscapes}
+    protocol: coco
   viper:
     train: {annotations: viper/annotations/train.json, images: viper}
     val: {annotations: viper/annotations/val.json, images: viper}
+    protocol: coco
   scannet:
     train: {annotations: scannet/annotations/train.json, images: scannet}
     val: {annotations: scannet/annotations/val.json, images: scannet}
 unseen:
   kitti: {val: {annotations: kitti/annotations/train.json, images: kitti}}
-  wilddash: {val: {annotations: wilddash/annotations/val.json, images: wilddash}}
+  wilddash: {val: {annotations: wilddash/annotations/val.json, images: wilddash}, protocol: coco}
 train: {masks: true}
 unify: {masks: true}

@@ -12,7 +12,8 @@ def score(
     truth: Annotated[str, typer.Argument(help="Annotations, in any format that a config takes.")],
     results: Annotated[str, typer.Argument(help="A COCO result file, Open Images' CSV, or a folder of YOLO files.")],
     protocol: Annotated[
-        Literal["coco", "openimages", "lvis"] | None, typer.Option(help="Whose rules. The default follows the format.")
+        Literal["coco", "openimages", "lvis"] | None,
+        typer.Option(help="Whose rules. The default follows the format, and raises COCO's cap in crowded images."),
     ] = None,
     masks: Annotated[bool, typer.Option("--masks", help="Compare masks, not boxes.")] = False,
     images: Annotated[str | None, typer.Option(help="The images, where boxes are fractions of their size.")] = None,

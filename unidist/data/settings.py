@@ -87,7 +87,7 @@ class DataConfig(Settings):
     hierarchy: LocationSetting | None = None
     """A class hierarchy in Open Images' format, where it is not found by itself."""
     protocol: Protocol | None = None
-    """Whose rules score this data set. The default follows the format."""
+    """Whose rules score this data set. The default follows the format, and raises COCO's cap in crowded images."""
     partial: Names = ()
     """Classes that are labelled in only some images. An image without a box of one says nothing about it."""
     skip_missing: bool = False

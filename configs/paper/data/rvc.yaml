@@ -7,6 +7,7 @@ datasets:
   objects365:
     train: {annotations: objects365/annotations/objects365_train.json, images: objects365/train}
     val: {annotations: objects365/annotations/objects365_val.json, images: objects365/val}
+    protocol: coco  # Named, so that crowded images keep its cap on detections.
     class_aware: true
   oid:
     train: {annotations: oid/annotations/challenge-2019-train-detection-bbox.csv, images: oid/images}
