@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ from unidist.data.checks.images import with_listed_files
 from unidist.data.formats.common import files_ending
 from unidist.data.images.decoding import IMAGE_SUFFIXES, UndecodableError, load_image
 from unidist.errors import InputError, SourceError, UnidistError
-from unidist.models.tasks import SCORED_FLOOR, Detect
+from unidist.models.tasks import SCORED_FLOOR
 from unidist.pipeline.detect import Detection, Detector
 from unidist.pipeline.history import earlier_config
 from unidist.pipeline.packages import require_packages
@@ -23,6 +23,9 @@ from unidist.pipeline.stages.check import check_data
 from unidist.pipeline.workspace import reading
 from unidist.state.ownership import refusal_to_replace
 from unidist.storage import Location
+
+if TYPE_CHECKING:
+    from unidist.models.objects import DetectObjects
 
 FORMAT = 1
 _IMAGES, _DETECTIONS = 8, 20  # that are compared: so many images, and the best so many of each
@@ -56,12 +59,12 @@ def deploy_model(run: Location, target: Location, images: Location | None, *, ov
 
     names = [unified.name for unified in detector.published.space.classes]
     metadata = {"format": FORMAT, "names": names, "thresholds": detector.published.thresholds}
-    task = detector.task(SCORED_FLOOR, np.array(detector.published.thresholds))
     way_out = "Nothing was written. `unidist.Detector` runs this model."
     log.info("Tracing the model.")
     try:
-        content = onnx_bytes(detector.model, task, {key: json.dumps(value) for key, value in metadata.items()})
-        agreement = compare(content, detector, task, samples)
+        texts = {key: json.dumps(value) for key, value in metadata.items()}
+        content = onnx_bytes(detector.model, _task_of_file(detector), texts)
+        agreement = compare(content, detector, samples)
     except Exception as error:  # torch, onnx and onnxruntime raise many unrelated types.
         cause = str(error).partition("\n")[0]
         raise SourceError(
@@ -73,7 +76,7 @@ def deploy_model(run: Location, target: Location, images: Location | None, *, ov
     return agreement
 
 
-def compare(content: bytes, detector: Detector, task: Detect, images: Sequence[Image.Image]) -> Agreement:
+def compare(content: bytes, detector: Detector, images: Sequence[Image.Image]) -> Agreement:
     """Look for each one's best detections among the other's."""
     import onnxruntime
 
@@ -81,6 +84,7 @@ def compare(content: bytes, detector: Detector, task: Detect, images: Sequence[I
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     agree: list[bool] = []
+    task = _task_of_file(detector)
     no_thresholds = np.zeros(len(task.columns))
     for image, found in zip(images, detector.run_task(task, images, no_thresholds), strict=True):
         boxes, scores, classes = session.run(["boxes", "scores", "classes"], {"image": np.asarray(image)})
@@ -89,6 +93,11 @@ def compare(content: bytes, detector: Detector, task: Detect, images: Sequence[I
         for one, other in ((of_model, of_file), (of_file, of_model)):
             agree += (np.abs(one[:_DETECTIONS, None] - other) <= tolerance).all(axis=2).any(axis=1).tolist()
     return Agreement(len(images), len(agree), sum(agree))
+
+
+def _task_of_file(detector: Detector) -> "DetectObjects":
+    """The model's thresholds choose each object's class. Weak objects stay, for the file's user to filter."""
+    return detector.task(SCORED_FLOOR, np.array(detector.published.thresholds))
 
 
 def _as_rows(found: Sequence[Detection]) -> Any:
