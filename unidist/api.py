@@ -5,6 +5,7 @@
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -52,11 +53,18 @@ def unify(config: Address, *overrides: str, overwrite: bool = False) -> LabelSpa
     return jobs.unify(_load(config, overrides), overwrite=overwrite)
 
 
-def score(truth: Address, results: Address, *, protocol: Protocol | None = None, masks: bool = False) -> dict[str, Any]:
+def score(
+    truth: Address,
+    results: Address,
+    *,
+    protocol: Protocol | None = None,
+    masks: bool = False,
+    partial: Sequence[str] = (),
+) -> dict[str, Any]:
     """Score a result file by a benchmark's official rules. The figures are those of `unidist score --json`."""
     if protocol not in (None, *get_args(Protocol)):
         raise InputError(f"protocol: should be one of {', '.join(get_args(Protocol))}, and is '{protocol}'.")
-    return score_file(locate(os.fspath(truth)), locate(os.fspath(results)), protocol, masks=masks)
+    return score_file(locate(os.fspath(truth)), locate(os.fspath(results)), protocol, masks=masks, partial=partial)
 
 
 def _load(config: Address, overrides: tuple[str, ...]) -> Config:

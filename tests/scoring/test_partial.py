@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import unidist
 from tests import oracles
 from tests.scoring.test_against_pycocotools import NAMES, both_kernels, load
 from tests.support import coco, random_scene, write
@@ -49,6 +50,7 @@ def test_a_perfect_detector_scores_one(cli, tmp_path, protocol):
         for more in ([], ["--partial", "a"])
     ]
     assert aps == pytest.approx([0.25, 1])
+    assert unidist.score(*files, protocol=protocol, partial=["a"])["AP"] == pytest.approx(1)
     assert "there is no label" in cli("score", *files, "--partial", "b").err
 
 
