@@ -34,6 +34,7 @@ def run(program):
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_"))}
     process = subprocess.run([sys.executable, "-c", PRELUDE + program], env=variables, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
+    return process.stderr
 
 
 def test_a_cluster_that_starts_no_ray_touches_nothing():
@@ -81,3 +82,25 @@ with warnings.catch_warnings(record=True, action="always") as given:
     model.predict([torch.zeros(3, 64, 64, dtype=torch.uint8)])
 assert not given, given[0].message
 """)
+
+
+@pytest.mark.slow
+def test_a_stop_while_ray_starts_reaches_the_callers_handler_and_prints_no_crash_trace():
+    errors = run("""
+from unidist.distributed import local
+
+def stopped_at_the_end(*arguments):
+    with borrowed_home(*arguments) as home:
+        yield home
+        signal.raise_signal(signal.SIGTERM)
+
+import contextlib
+borrowed_home, local.borrowed_home = local.borrowed_home, contextlib.contextmanager(stopped_at_the_end)
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+try:
+    with Cluster() as cluster:
+        list(cluster.actors(1)(pow, 2, [1]))
+except KeyboardInterrupt:
+    print("stopped", file=sys.stderr)
+""")
+    assert (errors.split()[-1], "SIGTERM" in errors) == ("stopped", False), errors

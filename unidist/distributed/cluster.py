@@ -271,7 +271,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         self._to_undo.enter_context(host.restoring_random())
         self._to_undo.enter_context(host.restoring_signals())
         if not _ray_is_running():
-            with host.restoring_signals():  # at once, too: SIGTERM must reach the caller's handler during the work
+            with host.keeping_sigterm():
                 if self.is_local:
                     log.info("Starting a local Ray.")
                     self._to_undo.enter_context(local.running_ray(self.cpus, self.gpus))

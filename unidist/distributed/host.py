@@ -51,6 +51,19 @@ def restoring_signals() -> Iterator[None]:
 
 
 @contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """Let SIGTERM reach the caller's handler while Ray starts in the block, and afterwards. Import Ray only inside."""
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # It prints a crash trace on SIGTERM.
+    try:
+        with restoring_signals():
+            yield
+    except SystemExit as stop:  # Ray's handler exits with the signal's number.
+        if stop.code == signal.SIGTERM:
+            signal.raise_signal(signal.SIGTERM)
+        raise
+
+
+@contextmanager
 def restoring_log_levels() -> Iterator[None]:
     """Put the loggers' levels back after the block. Those that Ray has added lose theirs."""
     before = {logger: logger.level for logger in _loggers()}
