@@ -23,11 +23,12 @@ from urllib3 import HTTPResponse
 
 from benchmarks.scale import timed
 from unidist.config import load_config
-from unidist.data.images.likeness import SIDE
+from unidist.data.groups.inspector import Inspector
 from unidist.data.targets import Targets
 from unidist.distributed.cluster import Cluster
 from unidist.parallel import map_here
 from unidist.pipeline.stages import check
+from unidist.pipeline.stages import images as image_stages
 from unidist.pipeline.workspace import reading
 from unidist.storage import locate, s3
 from unidist.training.examples import TrainingSet
@@ -85,13 +86,15 @@ def write_annotations(file: Path, images: int) -> None:
 
 
 def made_up_inspection(_, files) -> dict[str, np.ndarray]:
-    random, count = np.random.default_rng(), len(files)
-    coarse = (random.normal(0, 25, (count, 4, 4)).cumsum(axis=1) + 128).clip(0, 255).astype(np.uint8)
+    count = len(files)
+    content = np.random.default_rng().integers(1, 2**60, count)
     return {
+        "checksum": np.array([f"{number:064x}" for number in content.tolist()], "S"),
+        "content": content,
         "state": np.zeros(count, np.int8),
         "size": np.tile(np.int32([640, 480]), (count, 1)),
         "orientation": np.ones(count, np.int8),
-        "thumbnail": coarse.repeat(SIDE // 4, axis=1).repeat(SIDE // 4, axis=2).reshape(count, -1),
+        "sketch": np.zeros(0),  # A later start does not read them.
     }
 
 
@@ -115,8 +118,10 @@ def main(folder: Path) -> None:
     store = SimulatedStore([f"images/{split}/{n:012d}.jpg" for split, count in IMAGES.items() for n in range(count)])
     s3._client().meta.events.register("before-send.s3", store)
     with (
-        mock.patch.object(check, "inspect_images", made_up_inspection),
-        mock.patch.object(check, "compare_here", lambda pairs: np.zeros(len(pairs), bool)),
+        mock.patch.object(image_stages, "inspect_images", made_up_inspection),
+        mock.patch.object(
+            Inspector, "find_overlaps", return_value={"pair": np.zeros((0, 2), int), "transform": np.zeros(0)}
+        ),
         mock.patch.object(Cluster, "map_where_quicker", staticmethod(map_here)),
     ):
         start(folder / "job.yaml")

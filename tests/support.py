@@ -173,6 +173,16 @@ def picture(file, size=(100, 100), **options):
     Image.new("RGB", size).save(file, **options)
 
 
+def landscape(seed, size=(160, 120)):
+    """A grey image with detail at every scale, as a photo has, and like that of no other seed."""
+    random = np.random.default_rng(seed)
+    layers = [
+        random.normal(0, 22, (size[1] // cell + 2, size[0] // cell + 2)).astype(np.float32) for cell in (5, 12, 30)
+    ]
+    pixels = sum(np.asarray(Image.fromarray(layer).resize(size, Image.Resampling.BICUBIC)) for layer in layers)
+    return Image.fromarray((128 + pixels).clip(0, 255).astype(np.uint8))
+
+
 def listed(annotations):
     boxes = annotations.boxes
     return sorted(

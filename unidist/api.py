@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from unidist.config import Config, load_config
-from unidist.data.checks.problems import KEPT_PER_KIND, Problem
+from unidist.data.checks.problems import Problem
 from unidist.data.table import Protocol
 from unidist.distributed.host import restoring_environment
 from unidist.errors import InputError
@@ -35,7 +35,7 @@ class Result:
 
 def check(config: Address, *overrides: str) -> list[Problem]:
     """Read the data sets, and return what is wrong with them."""
-    _, problems = queries.check(_load(config, overrides), KEPT_PER_KIND)
+    _, problems = queries.check(_load(config, overrides), in_full=True)
     return problems
 
 

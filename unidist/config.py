@@ -56,8 +56,9 @@ class Config(JobConfig):
     """The data sets to unify, by name."""
     unseen: dict[str, UnseenConfig] = Field(default_factory=dict)
     """Data sets that are only scored, by mEAP."""
-    duplicates: Duplicates = "warn"
-    """`drop` keeps out of training any image that is also in a `val` or `test` split."""
+    duplicates: Duplicates = "separate"
+    """For images of one scene in two splits. `drop` only leaves out training images, and never splits a data set
+    again. `warn` keeps the splits as they are given, as a benchmark's must be."""
     parents: dict[str, Names] = Field(default_factory=dict)
     """Each label's parents, all as `dataset:name`. They may be of another data set."""
     only: str | None = None

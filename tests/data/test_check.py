@@ -38,13 +38,15 @@ def test_data_on_s3_reads_as_on_disk(cli, small_demo, bucket):
     assert (outcome.code, outcome.out) == (0, cli("check", small_demo, "--json").out)
 
 
-def test_the_cell_data_reads_as_it_is(cli, real_data):
-    outcome = cli("check", locate(ROOT / "configs/cells.yaml"), f"root={real_data}/cells", "--json")
+def test_the_cell_data_reads_as_it_is(cli, real_data, tmp_path):
+    overrides = f"root={real_data}/cells", f"output={tmp_path}", "duplicates=warn"
+    outcome = cli("check", locate(ROOT / "configs/cells.yaml"), *overrides, "--json")
     report = json.loads(outcome.out)
     images = {name: [split["images"] for split in splits.values()] for name, splits in report["datasets"].items()}
     assert (outcome.code, images) == (0, {"bccd": [205, 87, 72], "pbc": [350, 100, 50], "raabin": [350, 100, 50]})
     kinds = Counter(problem["kind"] for problem in report["problems"])
-    assert kinds == {"empty-box": 2, "names-disagree": 6, "dummy-class": 1, "repeated-box": 38}
+    assert kinds.pop("duplicate-image") < 30  # Some smears were photographed twice.
+    assert kinds == {"leak-kept": 1, "empty-box": 2, "names-disagree": 6, "dummy-class": 1, "repeated-box": 38}
     assert report["unseen"]["bcdd"]["val"]["images"] == 20
 
 

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from PIL import Image
 
-from tests.support import coco, kinds, read_dataset, write
+from tests.support import coco, kinds, landscape, read_dataset, write
 from unidist.data.dataset import ReadOptions, read_datasets
+from unidist.data.groups.inspector import Inspector
 from unidist.data.results.files import read_results, results_bytes
 from unidist.data.settings import DatasetConfig
 from unidist.data.table import ABSENT, PARTIAL
@@ -130,14 +130,13 @@ def test_a_holdout_keeps_augmented_copies_together(tmp_path):
     assert [len({image % 30 for image in split}) for split in splits] == [21, 6, 3]
 
 
-@pytest.mark.parametrize("duplicates", ["warn", "drop"])
 @pytest.mark.parametrize("stated", ["{}.PNG", "C:\\export\\{}.png", "{}"])
-def test_a_holdout_is_the_same_whether_or_not_images_are_opened(tmp_path, stated, duplicates):
+def test_a_holdout_without_groups_is_the_same_whether_or_not_images_are_opened(tmp_path, monkeypatch, stated):
     content = coco(["cat"], [], images=20, size=256)
     (tmp_path / "files").mkdir()
     for image in content["images"]:
         image["file_name"] = stated.format(image["id"])
-        Image.linear_gradient("L").rotate(image["id"] // 2 * 30).save(tmp_path / f"files/{image['id']}.png")
+        landscape(image["id"], (256, 256)).save(tmp_path / f"files/{image['id']}.png")
     write(tmp_path / "a.json", content)
     settings = {
         "train": {"annotations": "a.json", "images": "files"},
@@ -147,10 +146,12 @@ def test_a_holdout_is_the_same_whether_or_not_images_are_opened(tmp_path, stated
     config = DatasetConfig.model_validate(settings, context=locate(tmp_path))
 
     def drawn(**options):
-        (dataset,), _ = read_datasets({"set": config}, ReadOptions(duplicates=duplicates, **options))
+        (dataset,), _ = read_datasets({"set": config}, ReadOptions(**options))
         return [dataset.splits[split].images.id.to_pylist() for split in ("val", "test")]
 
-    assert drawn(images="needed", inspect=lambda *_: pytest.fail("opened the images")) == drawn(images="all")
+    opened = drawn(images="all")
+    monkeypatch.setattr(Inspector, "inspect", lambda *_: pytest.fail("opened the images"))
+    assert drawn(images="needed") == opened
 
 
 def test_a_holdout_that_leaves_nothing_is_an_error(tmp_path):

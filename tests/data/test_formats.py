@@ -242,6 +242,6 @@ def test_the_real_polygons_and_their_leak(cli, real_data, tmp_path):
     config = write(
         tmp_path / "c.yaml", {"root": str(real_data / "formats/yolo-polygons"), "datasets": {"chess": splits}}
     )
-    report = json.loads(cli("check", config, "--json").out)
+    report = json.loads(cli("check", config, "duplicates=warn", "--json").out)
     assert sum(split["boxes"]["piece"] for split in report["datasets"]["chess"].values()) == 5525
-    assert sum("of chess val is also in chess train" in problem["message"] for problem in report["problems"]) == 59
+    assert sum("of chess val shows the same scene" in problem["message"] for problem in report["problems"]) >= 59

@@ -41,6 +41,7 @@ def test_every_config_key_takes_the_same_values(released, job, model):
     assert len(then) > 40
     if job == "run":  # `map` gave wrong label spaces on photos. Stored runs keep it; see test_stored.py.
         then["unify.cost"]["default"] = keys["unify.cost"]["default"]
+        then["duplicates"]["default"] = "separate"  # `warn` let scores be made on images that were trained on.
     for key, earlier in then.items():
         assert_still_takes(keys[key], earlier, key)
     assert not [key for key, setting in keys.items() if setting["required"] and key not in then]

@@ -11,13 +11,12 @@ from unidist.commands import AsJson, ConfigFile, Overrides, command, read_config
 @command("unidist check farm.yaml --json")
 def check(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read the data sets, and list what is wrong with them."""
-    from unidist.data.checks.problems import KEPT_PER_KIND, SHOWN_PER_KIND
     from unidist.data.labels import printed_names
     from unidist.pipeline import queries
     from unidist.report.terminal import say
 
     settings = read_config(config, overrides)
-    datasets, problems = queries.check(settings, KEPT_PER_KIND if as_json else SHOWN_PER_KIND)
+    datasets, problems = queries.check(settings, in_full=as_json)
     counts: dict[str, dict[str, Any]] = {dataset.name: {} for dataset in datasets}
     for dataset in datasets:
         for split, annotations in dataset.splits.items():

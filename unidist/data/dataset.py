@@ -1,23 +1,25 @@
 """Data sets: their splits, read, checked and brought onto one list of labels each."""
 
-import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from unidist.console import log
 from unidist.data.checks.boxes import check_boxes
-from unidist.data.checks.duplicates import SplitKey, settle_duplicates
 from unidist.data.checks.images import check_images, with_listed_files
+from unidist.data.checks.leaks import Leaks
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, Problems
 from unidist.data.classes import Classes, settle_classes
 from unidist.data.formats import read_annotations
 from unidist.data.formats.common import Reading, SplitSource
 from unidist.data.formats.joining import join_parts
-from unidist.data.images.inspection import Inspect, inspect_here
-from unidist.data.images.likeness import Compare, compare_here
+from unidist.data.groups.grouping import groups_by_key, groups_by_pixels
+from unidist.data.groups.inspector import Inspector
+from unidist.data.groups.pool import Pool, SplitKey
+from unidist.data.groups.separation import separate
 from unidist.data.labels import Label
 from unidist.data.settings import DataConfig, Duplicates, SplitConfig
 from unidist.data.table import Annotations
@@ -30,6 +32,8 @@ class Dataset:
     name: str
     classes: Classes
     splits: dict[str, Annotations]  # all on `labels`
+    # The splits as they are when no image is opened, where that differs. A sample of these is the same either way.
+    splits_by_name: dict[str, Annotations] | None = None
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -39,11 +43,12 @@ class Dataset:
 @dataclass(frozen=True)
 class ReadOptions:
     # Which images to open. `needed` means those of splits with boxes in fractions, or with `skip_missing`.
-    # Only `all` looks for duplicates.
+    # Only `all` groups images by their pixels.
     images: Literal["all", "needed", "none"] = "all"
-    inspect: Inspect = inspect_here
-    compare: Compare = compare_here
-    duplicates: Duplicates = "warn"
+    inspector: Inspector = field(default_factory=Inspector)
+    duplicates: Duplicates = "separate"
+    keeps_scored: bool = False  # the given `val` and `test` splits stay whole, as result files need
+    on_groups: Callable[[Leaks], None] = lambda _: None  # is told if any images belong together
     keep_empty: bool = False  # boxes without area and repeated ones, which the benchmarks' own tools count as objects
     most_per_kind: int = SHOWN_PER_KIND
 
@@ -55,14 +60,7 @@ def read_datasets(configs: Mapping[str, DataConfig], options: ReadOptions) -> tu
         for name, config in configs.items()
     }
     datasets = [_read_dataset(name, config, options, problems[name]) for name, config in configs.items()]
-    splits = {SplitKey(dataset.name, key): split for dataset in datasets for key, split in dataset.splits.items()}
-    splits = settle_duplicates(
-        splits, options.duplicates if options.images == "all" else None, options.compare, problems
-    )
-    datasets = [
-        replace(dataset, splits={key: splits[SplitKey(dataset.name, key)] for key in dataset.splits})
-        for dataset in datasets
-    ]
+    datasets = _separated(datasets, configs, options, problems)
     found = []
     for by_split in problems.values():
         for split_problems in by_split.values():
@@ -105,9 +103,7 @@ def _read_dataset(name: str, config: DataConfig, options: ReadOptions, problems:
         first = next(iter(splits))
         problems[first].error("bad-classes", splits[first].source, None, str(error))
         return Dataset(name, Classes(), {})
-    if "train" in splits:
-        splits |= _hold_out(name, splits["train"], config, problems)
-    return Dataset(name, classes, {split: splits[split] for split in config.splits if split in splits})
+    return Dataset(name, classes, splits)
 
 
 def _checked(reading: Reading, request: SplitSource, options: ReadOptions, problems: Problems) -> Annotations:
@@ -117,10 +113,12 @@ def _checked(reading: Reading, request: SplitSource, options: ReadOptions, probl
     opens_images = options.images == "all" or (options.images == "needed" and needs_images)
     missing = np.zeros(0, int)
     if not opens_images:
-        if config.holdouts and request.is_training:  # The draw goes by the names, so they must be the same either way.
+        if config.group or (config.holdouts and request.is_training):  # The names must be the same either way.
             annotations = with_listed_files(annotations)
     elif len(annotations.images) and annotations.image_folder:
-        annotations, missing = check_images(annotations, options.inspect, problems, skip_missing=config.skip_missing)
+        annotations, missing = check_images(
+            annotations, options.inspector.inspect, problems, skip_missing=config.skip_missing
+        )
     elif len(annotations.images):
         message = "Found no images for %s, so its annotations are checked alone. `images` names their folder."
         log.info(message, annotations.title)
@@ -132,30 +130,52 @@ def _checked(reading: Reading, request: SplitSource, options: ReadOptions, probl
     return annotations
 
 
-def _hold_out(
-    name: str, train: Annotations, config: DataConfig, problems: Mapping[str, Problems]
-) -> dict[str, Annotations]:
-    """Return the training split and the holdouts that are taken from it; nothing if there are no holdouts.
+def _separated(
+    datasets: list[Dataset],
+    configs: Mapping[str, DataConfig],
+    options: ReadOptions,
+    problems: Mapping[str, Mapping[str, Problems]],
+) -> list[Dataset]:
+    """Return the data sets with their holdouts, and with each group of images on one side."""
+    given = {SplitKey(dataset.name, key): split for dataset in datasets for key, split in dataset.splits.items()}
+    holdouts = {name: config.holdouts for name, config in configs.items()}
+    if not given or len({split for config in configs.values() for split in config.splits}) < 2:
+        return datasets
+    pool = Pool(given)
+    by_key = groups_by_key(pool, {name: config.group for name, config in configs.items()})
+    groups = groups_by_pixels(pool, by_key, options.inspector) if options.images == "all" else by_key
+    separated = partial(separate, pool, holdouts=holdouts, action=options.duplicates, keeps_scored=options.keeps_scored)
+    separation = by_name = separated(groups)
+    if not np.array_equal(groups.of_image, by_key.of_image) or len(groups.cuts):
+        by_name = separated(by_key)
+    if len((leaks := Leaks(separation)).rows):
+        options.on_groups(leaks)
 
-    Images are drawn by a hash of their names, so that few change sides when the data set grows.
-    """
-    shares = config.holdouts
-    if not shares:
-        return {}
-    hashes = []
-    for file, image_id in zip(train.images.file.to_pylist(), train.images.id.to_pylist(), strict=True):
-        # Roboflow names the augmented copies of an image alike up to `.rf.`, and they must stay together.
-        group = file.partition(".rf.")[0] or str(image_id)
-        hashes.append(hashlib.sha256(group.encode()).digest()[:8])
-    groups, rank = np.unique(np.frombuffer(b"".join(hashes), ">u8"), return_inverse=True)
-    counts = {split: max(round(share * len(groups)), 1) for split, share in shares.items()}
-    chosen = {"val": rank < counts.get("val", 0), "test": rank >= len(groups) - counts.get("test", 0)}
-    chosen["train"] = ~chosen["val"] & ~chosen["test"]
-    if not chosen["train"].any():
-        problems["train"].error(
-            "empty-split", train.source, None, "the holdout leaves no images. Add some, or lower it."
+    result = []
+    for dataset in datasets:
+        name, splits = dataset.name, separation.splits(dataset.name)
+        _check_separated(dataset, splits, configs[name], problems[name])
+        is_same = all(
+            np.array_equal(separation.side[rows], by_name.side[rows]) for rows in map(pool.rows, pool.keys(name))
         )
-    return {
-        split: replace(train.of_images(np.flatnonzero(chosen[split])), title=f"{name} {split}")
-        for split in ("train", *shares)
-    }
+        result.append(replace(dataset, splits=splits, splits_by_name=None if is_same else by_name.splits(name)))
+    return result
+
+
+def _check_separated(
+    given: Dataset, splits: Mapping[str, Annotations], config: DataConfig, problems: Mapping[str, Problems]
+) -> None:
+    for key, split in splits.items():
+        if len(split.images) or not len(given.splits.get(key, given.splits.get("train", split)).images):
+            continue
+        if config.holdouts:
+            cause = "the holdout leaves no images, or too few scenes. Add some, or lower it."
+        else:
+            cause = "all these images show scenes of other splits. Add others, or keep them with `duplicates: warn`."
+        problems[key].error("empty-split", split.source, None, cause)
+    if config.group and given.splits:
+        files = (file for split in given.splits.values() for file in split.images.file.to_pylist())
+        if not any(config.group.search(file or "") for file in files):
+            key, split = next(iter(given.splits.items()))
+            cause = f"`group` is '{config.group.pattern}', which is in no image's path. Correct it."
+            problems[key].error("bad-group", split.source, None, cause)

@@ -1,5 +1,6 @@
 """How a config describes a data set."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,7 +11,7 @@ from unidist.parsing.settings import LocationSetting, Names, Settings
 Format = Literal["coco", "voc", "yolo", "openimages", "cvat", "labelme", "labelstudio", "kitti"]
 ResultIds = Literal["own", "from-0", "from-1"]
 ResultBoxes = Literal["xywh", "xyxy", "yxyx", "cxcywh"]
-Duplicates = Literal["warn", "drop"]
+Duplicates = Literal["separate", "drop", "warn"]
 
 
 class SplitConfig(Settings):
@@ -90,6 +91,8 @@ class DataConfig(Settings):
     """Whose rules score this data set. The default follows the format, and raises COCO's cap in crowded images."""
     partial: Names = ()
     """Classes that are labelled in only some images. An image without a box of one says nothing about it."""
+    group: re.Pattern[str] | None = None
+    """A regular expression. Images in whose paths it finds the same text, or captures it, stay in one split."""
     skip_missing: bool = False
     """Leave out images whose file is missing, as after downloading part of a data set."""
 

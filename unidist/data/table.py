@@ -56,7 +56,7 @@ class Images(Columns):
     size: Indices  # (n, 2): width and height; 0 where unknown
     bytes: Indices  # 0 until the images have been found
     checksum: pa.Array  # of the file's content; null until it is inspected, and in images that `migration` adopts
-    thumbnail: NDArray[np.uint8]  # (n, 256) while duplicates are looked for, else (n, 0)
+    content: Indices  # a number that only copies share; 0 until it is inspected, and if it is blank or undecodable
     is_unturned: Flags  # It has an EXIF turn, and its boxes were drawn without that.
 
     @classmethod
@@ -66,7 +66,7 @@ class Images(Columns):
         known = ((stated >= 1) & (stated < 2**31)).all(axis=1, keepdims=True)
         size = np.where(known, stated, 0).round().astype(np.int32)
         count = len(ids)
-        unseen = np.zeros(count, np.int64), pa.nulls(count), np.zeros((count, 0), np.uint8), np.zeros(count, bool)
+        unseen = np.zeros(count, np.int64), pa.nulls(count), np.zeros(count, np.int64), np.zeros(count, bool)
         return cls(ids, files, size, *unseen)
 
 

@@ -1,7 +1,7 @@
 """The commands that only read. They take no lease, so they may run beside a job on the same output."""
 
 from unidist.config import Config
-from unidist.data.checks.problems import Problem
+from unidist.data.checks.problems import KEPT_PER_KIND, SHOWN_PER_KIND, Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import find_label
 from unidist.errors import InputError, SourceError
@@ -14,14 +14,18 @@ from unidist.pipeline.stages.detections import check_result_files
 from unidist.pipeline.stages.label_space import learn_space, model_behind_costs
 from unidist.pipeline.workspace import reading
 
-_FEWEST_IMAGES_TO_STORE = 2000  # so that a check of small data sets writes nothing
+_FEWEST_IMAGES_TO_STORE = 25  # so that a check of a few images writes nothing
 
 
-def check(config: Config, most_per_kind: int) -> tuple[list[Dataset], list[Problem]]:
-    """Read the data sets and their result files, and return what is wrong with them."""
+def check(config: Config, *, in_full: bool) -> tuple[list[Dataset], list[Problem]]:
+    """Read the data sets and their result files, and return what is wrong with them: `in_full`, or for reading."""
     with reading(config) as workspace:
         datasets, problems = check_data(
-            workspace, config, most_per_kind=most_per_kind, fewest_to_store=_FEWEST_IMAGES_TO_STORE
+            workspace,
+            config,
+            most_per_kind=KEPT_PER_KIND if in_full else SHOWN_PER_KIND,
+            fewest_to_store=_FEWEST_IMAGES_TO_STORE,
+            lists_leaks=in_full,
         )
     if not any(problem.severity == "error" for problem in problems):
         problems += check_result_files(config, datasets)

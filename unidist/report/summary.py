@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from unidist.data.checks.leaks import LEAK_KEPT
 from unidist.errors import some
 from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP
 from unidist.labelspace.review.cases import Review
@@ -68,8 +69,8 @@ def cautions(contents: Contents, rows: Sequence[LabelRow], models: Sequence[str]
             yield f"The {last} model is over {NOTABLE_DROP} of AP50 below the {first} one on {_named(worse)}."
         if weak := [row for row in rows if row.is_scored(last) and row.ap50(last) < _WEAK_AP50]:
             yield f"The {last} model has an AP50 below {_WEAK_AP50} on {_named(weak)}."
-    if any(problem.kind == "duplicate-image" for problem in contents.problems):
-        yield "The check found images that are in two splits. Unless they were dropped, they may flatter the scores."
+    if any(problem.kind == LEAK_KEPT for problem in contents.problems):
+        yield "Some images show the same scene in two splits, and were kept there. They may flatter the scores."
 
 
 def _on_merges(review: Review, rows: Sequence[LabelRow]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 # The three training sets of most of the paper's experiments, laid out as UniDet's authors have them.
 # Objects365 is its version 1; version 2 has other classes.
+duplicates: warn  # The official splits stay as they are.
 datasets:
   coco:
     train: {annotations: coco/annotations/instances_train2017.json, images: coco/train2017}

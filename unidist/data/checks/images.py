@@ -41,9 +41,9 @@ def check_images(
     size[found] = np.where(stated > 0, stated, seen["size"])
     file_bytes = images.bytes.copy()
     file_bytes[found] = [stamps[name].size for name in found_names]
-    thumbnails = np.zeros((len(images), seen["thumbnail"].shape[1]), np.uint8)
-    thumbnails[found] = seen["thumbnail"]
-    images = Images(images.id, pa.array(names, pa.string()), size, file_bytes, checksums, thumbnails, is_unturned)
+    content = np.zeros(len(images), np.int64)
+    content[found] = seen["content"]
+    images = Images(images.id, pa.array(names, pa.string()), size, file_bytes, checksums, content, is_unturned)
     return replace(annotations, images=images), missing
 
 

@@ -21,7 +21,7 @@ def join_parts(parts: Sequence[Annotations]) -> Annotations:
     """Categories of one name are one label. Images keep their ids if those differ, and else go by their paths."""
     first = parts[0]
     for part in parts:
-        if _nature(part) != _nature(first):
+        if not can_join([first, part]):
             advice = "Parts need the same kind of format, and their images in one store."
             raise SourceError(part.source, f"this cannot be one split with {first.source}. {advice}")
     labels: list[Label] = []
@@ -45,6 +45,10 @@ def join_parts(parts: Sequence[Annotations]) -> Annotations:
     return replace(
         first, labels=tuple(labels), images=table, boxes=_concatenated(boxes), verified=checked, image_folder=folder
     )
+
+
+def can_join(parts: Sequence[Annotations]) -> bool:
+    return all(_nature(part) == _nature(parts[0]) for part in parts)
 
 
 def _nature(part: Annotations) -> tuple[object, ...]:

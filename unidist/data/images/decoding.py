@@ -9,7 +9,8 @@ from functools import cached_property
 from urllib.parse import unquote
 
 import numpy as np
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
 
 from unidist.errors import InputError
 from unidist.storage import Location
@@ -100,6 +101,19 @@ def upright_rgb(image: Image.Image, size: tuple[int, int] | None = None) -> Imag
     upright = ImageOps.exif_transpose(image)
     fits_only_unturned = image.size == size and upright.size != size
     return in_eight_bits(image if fits_only_unturned else upright).convert("RGB")
+
+
+def orientation_of(image: Image.Image) -> int:
+    """Return a loaded image's EXIF orientation, from 1 to 8."""
+    stated = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(stated) if stated in range(1, 9) else 1
+
+
+def upright_pixels(grey: Image.Image, orientation: int) -> NDArray[np.uint8]:
+    """Return the pixels of a grey image, turned as an EXIF orientation says."""
+    pixels = np.asarray(grey).T if orientation > 4 else np.asarray(grey)
+    down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(orientation - 1) % 4]
+    return np.ascontiguousarray(pixels[::down, ::across])
 
 
 def in_eight_bits(image: Image.Image) -> Image.Image:

@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
-from unidist.console import track
-from unidist.data.images.decoding import DECODING_FAULTS, in_eight_bits
-from unidist.data.images.likeness import SIDE, Thumbnails, thumbnail
-from unidist.data.table import Arrays, joined_arrays
-from unidist.parallel import in_batches, map_in_threads
+from unidist.data.groups.sketches import Grey, sketch_of
+from unidist.data.images.decoding import DECODING_FAULTS, in_eight_bits, orientation_of, upright_pixels
+from unidist.data.table import Arrays
 from unidist.state import checksum
 from unidist.storage import Location
 from unidist.storage.location import Stamp
@@ -22,54 +20,48 @@ Inspect = Callable[[str, Location, Sequence[ImageFile]], Arrays]
 
 WHOLE, UNDECODABLE, TOO_LARGE = range(3)
 IMAGES_PER_SHARD = 256
-
-
-def inspect_here(title: str, folder: Location, files: Sequence[ImageFile]) -> Arrays:
-    """Inspect the files in this process, without storing the result."""
-    shards = []
-    with track(f"Inspecting {title}", len(files)) as tracker:
-        for shard in map_in_threads(inspect_images, folder, in_batches(files, IMAGES_PER_SHARD)):
-            shards.append(shard)
-            tracker.advance(len(shard["state"]))
-    return joined_arrays(shards)
+_DECODED_SIDE = 128  # pixels, at least
+_LEAST_CONTRAST = 8  # grey levels. Blank images are all alike, and give nothing away.
+_BLANK = np.zeros((1, 1), np.uint8)
 
 
 def inspect_images(folder: Location, files: Sequence[ImageFile]) -> Arrays:
-    """Return each file's `checksum`, `state`, upright `size`, EXIF `orientation` and upright `thumbnail`.
+    """Return each file's `checksum`, `content`, `state`, upright `size`, EXIF `orientation` and upright `sketch`.
 
     What is unknown is zero.
     """
     with ThreadPoolExecutor(4) as pool:  # for the sake of S3
         results = pool.map(lambda file: (checksum(data := (folder / file[0]).read()), *_inspect(data)), files)
-        checksums, states, sizes, orientations, thumbnails = zip(*results, strict=True)
+        checksums, states, sizes, orientations, greys = zip(*results, strict=True)
+    sketches = np.array([sketch_of(grey) for grey in greys])
+    is_blank = np.ptp(sketches["thumbnail"], axis=(1, 2)) < _LEAST_CONTRAST
+    sketches["content"] = np.where(is_blank, 0, [int(digits[:15], 16) for digits in checksums])
     return {
         "checksum": np.array(checksums, "S"),
+        "content": sketches["content"].copy(),
         "state": np.array(states, np.int8),
         "size": np.array(sizes, np.int32),
         "orientation": np.array(orientations, np.int8),
-        "thumbnail": np.array(thumbnails, np.uint8),
+        "sketch": sketches,
     }
 
 
-def _inspect(data: bytes) -> tuple[int, tuple[int, int], int, Thumbnails]:
+def _inspect(data: bytes) -> tuple[int, tuple[int, int], int, Grey]:
     size = (0, 0)
     orientation = 1
-    blank = np.zeros(SIDE * SIDE, np.uint8)
     try:
         with Image.open(io.BytesIO(data)) as image:
             size = image.size
             # A JPEG decodes several times as quickly at a fraction of its size, and still shows if it is cut short.
-            draft = image.draft("L", (8 * SIDE, 8 * SIDE))
-            region = draft[1] if draft else None
+            image.draft("L", (_DECODED_SIDE, _DECODED_SIDE))
             image.load()  # Pillow turns a TIFF here, and PNG's EXIF may follow the pixels.
-            stated = image.getexif().get(ExifTags.Base.Orientation, 1)
-            orientation = int(stated) if stated in range(1, 9) else 1
+            orientation = orientation_of(image)
             if orientation > 4:  # a quarter turn
                 size = size[::-1]
-            square = Image.fromarray(thumbnail(in_eight_bits(image), region).reshape(SIDE, SIDE))
-            square.getexif()[ExifTags.Base.Orientation] = orientation
-            return WHOLE, size, orientation, np.asarray(ImageOps.exif_transpose(square)).ravel()
+            grey = in_eight_bits(image).convert("L")
+            grey = grey.reduce(max(min(grey.size) // _DECODED_SIDE, 1))
+            return WHOLE, size, orientation, upright_pixels(grey, orientation)
     except Image.DecompressionBombError:
-        return TOO_LARGE, size, orientation, blank
+        return TOO_LARGE, size, orientation, _BLANK
     except DECODING_FAULTS:
-        return UNDECODABLE, size, orientation, blank
+        return UNDECODABLE, size, orientation, _BLANK

@@ -1,29 +1,24 @@
-"""Reading a config's data sets, and checking them. Inspecting a split's images is a stage."""
+"""Reading a config's data sets, and checking them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from unidist.config import Config
 from unidist.console import log
+from unidist.data.checks.leaks import Leaks
 from unidist.data.checks.problems import SHOWN_PER_KIND, Problem, raise_or_log
 from unidist.data.classes import Classes
 from unidist.data.dataset import Dataset, ReadOptions, read_datasets
-from unidist.data.images.inspection import IMAGES_PER_SHARD, ImageFile, inspect_here, inspect_images
-from unidist.data.images.likeness import ImagePair, compare_here
 from unidist.data.labels import Label, find_label
 from unidist.data.parents import Parents, ancestors_across, with_parents
-from unidist.data.table import Annotations, Arrays, Flags, joined_arrays
-from unidist.errors import InputError, OutputError, SourceError
-from unidist.parallel import in_batches
-from unidist.pipeline.migration import with_adopted_images
+from unidist.data.table import Annotations
+from unidist.errors import InputError, SourceError
+from unidist.pipeline.stages.images import StoringInspector, list_groups, writing_stages
 from unidist.pipeline.stages.pretrained import pretrained_labels
-from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state import STAGES
-from unidist.state.stage import array_bytes, fingerprint
-from unidist.storage import Location
+from unidist.state.stage import fingerprint
 from unidist.training.settings import PRETRAINED
 
 _WARNED = "warned.txt"  # a fingerprint for each warning
@@ -63,6 +58,8 @@ def load_data(
 
     Without `images`, only annotations are read. `fixed_labels` are an earlier run's, which `parents` may name.
     """
+    # Result files were made on a holdout as it is drawn from the opened images.
+    images = images or (config.has_predictions and any(dataset.holdouts for dataset in config.datasets.values()))
     datasets, problems = check_data(workspace, config, images=images, fixed_labels=fixed_labels)
     _report(workspace, problems)
     if not any(dataset.labels for dataset in datasets):
@@ -86,18 +83,30 @@ def check_data(
     fixed_labels: Sequence[Label] = (),
     most_per_kind: int = SHOWN_PER_KIND,
     fewest_to_store: int = 0,
+    lists_leaks: bool = False,
 ) -> tuple[list[Dataset], list[Problem]]:
-    """Return all that can be read, and its problems. Splits of under `fewest_to_store` images leave no stage."""
+    """Return all that can be read, and its problems.
+
+    Splits of under `fewest_to_store` images leave no stage. With `lists_leaks`, each leaked image is a problem too.
+    """
     configs = {**config.datasets, **(config.unseen if images else {})}
     log.info("Checking %s.", ", ".join(configs))
+    grouped: list[Leaks] = []
     options = ReadOptions(
         images="all" if images else "needed",
-        inspect=partial(_inspect, workspace, fewest_to_store),
-        compare=partial(_compare, workspace, fewest_to_store),
+        inspector=StoringInspector(workspace, fewest_to_store),
         duplicates=config.duplicates,
+        keeps_scored=config.has_predictions,
+        on_groups=grouped.append,
         most_per_kind=most_per_kind,
     )
     datasets, problems = read_datasets(configs, options)
+    for leaks in grouped:
+        table = list_groups(workspace, leaks)
+        if summary := leaks.summary(table):
+            problems = [summary, *problems, *(leaks.each_image() if lists_leaks else ())]
+        else:
+            log.info("Images that show the same scene are in one split each. %s lists them.", table)
     if config.train.keep_classes and config.train.model:
         datasets.append(Dataset(PRETRAINED, Classes.of(pretrained_labels(workspace, config.train)), {}))
     if not any(problem.severity == "error" for problem in problems):
@@ -111,7 +120,7 @@ def check_data(
 def _report(workspace: Workspace, problems: Sequence[Problem]) -> None:
     """Raise the errors. Warnings that have been given for this output before take one line."""
     file = workspace.output / STAGES / _WARNED
-    with _writing(workspace):
+    with writing_stages(workspace):
         warned = set((file.read_if_present() or b"").decode(errors="replace").split()) if problems else set()
         new = [problem for problem in problems if problem.severity == "error" or fingerprint(problem) not in warned]
         raise_or_log(new)
@@ -119,17 +128,6 @@ def _report(workspace: Workspace, problems: Sequence[Problem]) -> None:
             log.warning("Earlier warnings about the data that still hold: %d. `unidist check` lists them.", earlier)
         if new:
             file.write("\n".join(sorted(warned.union(map(fingerprint, new)))).encode())
-
-
-@contextmanager
-def _writing(workspace: Workspace) -> Iterator[None]:
-    """Tell a fault of the output from one of the data."""
-    try:
-        yield
-    except SourceError as error:
-        if not f"{error.source}/".startswith(f"{workspace.output}/{STAGES}/"):
-            raise
-        raise OutputError(f"output: {workspace.output} cannot be written: {error.cause}") from error
 
 
 def _parents_among_read(config: Config, images: bool) -> Parents:
@@ -146,27 +144,3 @@ def _unknown_matches(config: Config, datasets: Sequence[Dataset]) -> list[Proble
                 except SourceError as error:
                     problems.append(Problem("error", "bad-classes", f"unseen.{dataset.name}", None, str(error)))
     return problems
-
-
-def _inspect(
-    workspace: Workspace, fewest_to_store: int, title: str, folder: Location, files: Sequence[ImageFile]
-) -> Arrays:
-    if len(files) < fewest_to_store:
-        return inspect_here(title, folder, files)
-    stage = workspace.stage("images", version=1, split=title, files=fingerprint(files))
-    with _writing(workspace):
-        if not stage.done:
-            shards, mapper = numbered(in_batches(files, IMAGES_PER_SHARD)), workspace.cluster.map_where_quicker
-            write_shards(stage, shards, mapper, inspect_images, folder, f"Inspecting {title}")
-        return with_adopted_images(workspace.output, title, files, joined_arrays(stage.read_shards()))
-
-
-def _compare(workspace: Workspace, fewest_to_store: int, pairs: Sequence[ImagePair]) -> Flags:
-    if len(pairs) <= fewest_to_store:
-        return compare_here(pairs)
-    named = [(pair.first.name, pair.second.name, pair.turn, pair.content) for pair in pairs]
-    stage = workspace.stage("copies", version=1, pairs=fingerprint(named))
-    with _writing(workspace):
-        if not stage.done:
-            stage.finish({"copies.npz": array_bytes({"is_copy": compare_here(pairs)})})
-    return stage.read_arrays("copies.npz")["is_copy"]

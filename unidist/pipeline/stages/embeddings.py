@@ -79,7 +79,8 @@ def embed_label_names(workspace: Workspace, labels: Sequence[Label], config: Uni
 
 def crops_to_embed(dataset: Dataset) -> list[BoxCrop]:
     """Return the sample of a data set's boxes. Its test split stays unseen."""
-    splits = [with_listed_files(split) for name, split in dataset.splits.items() if name != "test"]
+    either_way = dataset.splits_by_name or dataset.splits
+    splits = [with_listed_files(split) for name, split in either_way.items() if name != "test"]
     return sample_crops([split for split in splits if split.in_pixels], _CROPS_PER_LABEL)
 
 

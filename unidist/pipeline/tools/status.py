@@ -22,7 +22,8 @@ from unidist.training import CHECKPOINTS
 
 FORMAT = 1
 _ORDER = (  # in which a run reaches its stages; others come last
-    *("images", "preset", "pretrained", "frozen", "features", "partitioned", "rows", "predict", "evidence", "costs"),
+    *("images", "overlaps", "comparisons", "groups"),
+    *("preset", "pretrained", "frozen", "features", "partitioned", "rows", "predict", "evidence", "costs"),
     *("bootstrap", "embeddings", "names", "solve", "merged", "unified", "completed", "score", "crops", "lambdas"),
 )
 
