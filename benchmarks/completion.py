@@ -25,7 +25,7 @@ from benchmarks.families import FAMILIES, write_config
 from benchmarks.timing import measure
 from unidist.completion.box_issues import box_issues
 from unidist.completion.calibration import Calibration
-from unidist.completion.proposals import candidates, complete
+from unidist.completion.proposals import bands_in, complete
 from unidist.completion.wrong_labels import held_out_probabilities
 from unidist.config import Config
 from unidist.console import log
@@ -279,7 +279,7 @@ def scale(data: Path, folder: Path, family: str, seed: str) -> None:
         for split, found in (repeated(*both, times) for both in splits):
             classes = space.class_ids(split.labels)
             targets = Targets.of(split, classes)
-            complete(targets, found, calibration.bands(candidates(targets, found, space)), space)
+            complete(targets, found, bands_in(targets, found, calibration, space), space)
             own = found.take(np.flatnonzero(np.isin(found.label, classes)))
             label = np.argmax(own.label[:, None] == classes, axis=1)
             judged = judge(split, replace(own, label=label))

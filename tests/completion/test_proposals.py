@@ -11,12 +11,13 @@ from unidist.completion.box_issues import box_issues
 from unidist.completion.calibration import Band, Calibration, confidence
 from unidist.completion.overlaps import overlaps
 from unidist.completion.partial import partly_labelled
-from unidist.completion.proposals import candidates, complete, without
+from unidist.completion.proposals import bands_in, candidates, complete, without
 from unidist.completion.styles import PARTS, WHOLE, style_notes
 from unidist.completion.wrong_labels import chance_of_error, held_out_probabilities, wrong_labels
 from unidist.data.table import Detections
 from unidist.data.targets import Targets
 from unidist.labelspace.space import LabelSpace, UnifiedClass, name_classes
+from unidist.report.data_card import ExportSummary, data_card
 from unidist.scoring.thresholds import Judged
 
 ANIMAL, CAR, CAT, DOG, BUS, LAMP = range(6)
@@ -61,6 +62,7 @@ def completed(split, found):
         ([(BUS, (0, 0, 10, 10), 1.0)], [("bus", (0, 0, 10, 10), "model")]),
         ([(ANIMAL, THERE, 1.0), (DOG, THERE, 0.85), (CAT, THERE, 0.9)], [("cat", THERE, "model")]),
         ([(ANIMAL, THERE, 1.0), (CAT, THERE, 0.5)], [("animal", THERE, "model")]),
+        ([(ANIMAL, (62, 50, 38, 40), 1.0), (CAT, THERE, 0.9)], [("cat", THERE, "model")]),
     ],
 )
 def test_what_is_added_beside_a_drawn_car(tmp_path, found, added):
@@ -75,6 +77,46 @@ def test_a_parents_box_takes_the_childs_label_and_stays_where_it_was_drawn(tmp_p
         (0, CAT, (2, 2, 40, 40), 0.9), (0, DOG, HERE, 0.85), (0, DOG, THERE, 0.5), (0, CAT, (60, 0, 9, 9), 1)
     )
     assert completed(split, found)[1] == [("cat", HERE, "model"), ("animal", THERE, "drawn")]
+
+
+@pytest.mark.parametrize(
+    ("box", "becomes"),
+    [
+        ((17, 0, 40, 40), []),  # a shifted copy
+        ((28, 0, 40, 40), ["ignored"]),
+        ((5, 5, 10, 10), ["ignored"]),  # its head
+        ((0, 0, 95, 95), ["ignored"]),  # the herd
+        ((37, 0, 40, 40), ["model"]),
+    ],
+)
+def test_a_parent_is_added_only_clear_of_its_childrens_boxes(tmp_path, box, becomes):
+    _, boxes = completed(split_of(tmp_path, ["cat"], [(1, 1, HERE)]), detections((0, ANIMAL, box, 1.0)))
+    assert [kind for *_, kind in boxes[1:]] == becomes
+
+
+@pytest.mark.parametrize("drawn_share", [0, 0.5, 0.9])
+def test_a_parents_boxes_keep_the_precision_where_people_have_drawn_many_as_children(tmp_path, drawn_share):
+    """Each image has one detection. Only right ones can lie on a cat."""
+    random = np.random.default_rng(0)
+    calibration = Calibration.fit({ANIMAL: [judged_by_a_curve(random, 20_000, 0)]}, 0.85)
+    scores, is_hit, count = judged_by_a_curve(random, 20_000, 0)
+    cats = np.flatnonzero(is_hit & (random.random(count) < drawn_share)).tolist()
+    targets = Targets.of(split_of(tmp_path, ["cat"], [(image + 1, 1, HERE) for image in cats], count), [CAT])
+    found = Detections(np.arange(count), np.full(count, ANIMAL), np.tile(np.array(HERE, float), (count, 1)), scores)
+    boxes = complete(targets, found, bands_in(targets, found, calibration, SPACE), SPACE).annotations.boxes
+    added = boxes.image[len(cats) :][~boxes.crowd[len(cats) :]]
+    assert is_hit[added].mean() > 0.83
+    assert is_hit[added].sum() > 0.25 * (is_hit.sum() - len(cats))
+
+
+@pytest.mark.parametrize(("second", "gaps"), [(0.9, [LAMP]), (0.5, [CAT, DOG, LAMP])])
+def test_children_stay_gaps_while_a_box_of_their_parent_is_not_refined(tmp_path, second, gaps):
+    split = split_of(tmp_path, ["animal"], [(1, 1, HERE), (1, 1, THERE)])
+    targets, _ = completed(split, detections((0, CAT, HERE, 0.9), (0, DOG, THERE, second)))
+    space = replace(SPACE, classes=(replace(SPACE.classes[0], members=split.labels), *SPACE.classes[1:]))
+    summary = ExportSummary(space, {(space.datasets[0], "train"): targets}, has_images=False, precision=0.85)
+    assert summary.unjudged(space.datasets[0]) == gaps
+    assert ("| animal | 1 | cat, dog |" in data_card(summary).decode()) == (CAT in gaps)
 
 
 def test_a_partly_labelled_class_is_proposed_only_where_it_has_no_box(tmp_path):

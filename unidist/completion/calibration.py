@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import bdtr, expit, logit
 
-from unidist.data.table import Detections, Floats
+from unidist.data.table import Detections, Flags, Floats
 from unidist.scoring.thresholds import Judged
 
 _DOUBTFUL_CHANCE, _EVEN_CHANCE = 0.2, 0.5
@@ -64,10 +64,28 @@ class Calibration:
         """Return each class's band. Its sure candidates are as many as can be expected to keep the precision."""
         return {each: self._band(each, candidates.score[candidates.label == each]) for each in self.shifts}
 
+    def of_undrawn(self, found: Detections, is_drawn: Flags) -> Self:
+        """Return the calibration for the detections that are left when those on drawn objects are taken away.
+
+        That takes away only hits. If people have drawn 9 in 10 of a parent's objects as its children, the odds of any
+        other detection are a tenth of what its score says.
+        """
+        shifts = dict(self.shifts)
+        for class_id in shifts.keys() & found.label[is_drawn].tolist():
+            rows = np.flatnonzero(found.label == class_id)
+            chances = self._chances(class_id, found.score[rows])
+            is_likely = chances >= self.precision
+            objects, drawn = chances[is_likely].sum(), is_drawn[rows[is_likely]].sum()
+            shifts[class_id] += np.log((max(objects - drawn, 0) + 1) / (objects + 1))
+        return replace(self, shifts=shifts)
+
+    def _chances(self, class_id: int, scores: Floats) -> Floats:
+        return expit(self.slope * _log_odds(scores) + self.shifts[class_id])
+
     def _band(self, class_id: int, scores: Floats) -> Band:
         scores, counts = np.unique(scores[scores >= self.faintest_hit], return_counts=True)
         scores, counts = scores[::-1], counts[::-1]
-        chances = expit(self.slope * _log_odds(scores) + self.shifts[class_id])
+        chances = self._chances(class_id, scores)
         keeps = np.cumsum(counts * chances) >= self.precision * np.cumsum(counts)
         sure = scores[keeps & (chances >= min(_EVEN_CHANCE, self.precision))].min(initial=np.inf)
         return Band(scores[chances >= _DOUBTFUL_CHANCE].min(initial=sure), sure)

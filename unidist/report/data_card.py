@@ -56,10 +56,24 @@ class ExportSummary:
         return [[*place, *map(str, _counts(targets))][:width] for place, targets in self.splits.items()]
 
     def unjudged(self, dataset: str) -> list[int]:
-        """Return the classes that a trainer will learn as background on a data set's training images."""
+        """Return the classes whose objects may have no box, or only a parent's, in a data set's training images."""
         targets = self.splits.get((dataset, "train"))
         judged = targets.classes[targets.coverage == EVERYWHERE].tolist() if targets else range(len(self.space.classes))
-        return sorted(set(range(len(self.space.classes))).difference(judged))
+        hidden = (child for _, _, children in self.unrefined(dataset) for child in children)
+        return sorted(set(range(len(self.space.classes))).difference(judged).union(hidden))
+
+    def unrefined(self, dataset: str) -> list[tuple[int, int, list[int]]]:
+        """Return each class whose training boxes may show a descendant, with their number and those descendants."""
+        if (targets := self.splits.get((dataset, "train"))) is None:
+            return []
+        boxes, ancestors = targets.annotations.boxes, self.space.ancestors()
+        counts = np.bincount(targets.classes[boxes.label[~boxes.crowd]], minlength=len(ancestors))
+        drawn = set(targets.classes[targets.drawn_coverage == EVERYWHERE].tolist())
+        below: dict[int, list[int]] = {}
+        for child in sorted(set(range(len(ancestors))) - drawn):
+            for parent in ancestors[child]:
+                below.setdefault(parent, []).append(child)
+        return [(parent, int(counts[parent]), below[parent]) for parent in sorted(below) if counts[parent]]
 
     def training_boxes(self, *, by_model: bool) -> list[int]:
         """Return the number of each class's training boxes that people, or a model, have labelled."""
@@ -94,7 +108,12 @@ def data_card(summary: ExportSummary) -> bytes:
         ]
         for index, unified in enumerate(space.classes)
     ]
-    gaps = [[name, listed(names, summary.unjudged(name))] for name in space.datasets if summary.unjudged(name)]
+    gaps = [[name, listed(names, unjudged)] for name in space.datasets if (unjudged := summary.unjudged(name))]
+    unrefined = [
+        [name, names[parent], count, listed(names, children)]
+        for name in space.datasets
+        for parent, count, children in summary.unrefined(name)
+    ]
     parts = [
         _front_matter(summary),
         f"# {len(names)} classes from {len({dataset for dataset, _ in summary.splits})} data sets",
@@ -109,6 +128,8 @@ def data_card(summary: ExportSummary) -> bytes:
     ]
     if gaps:
         parts += ["## Gaps", "Objects of these classes may have no box.", _table(["data set", "classes"], gaps)]
+    if unrefined:
+        parts += ["Some have a parent's box instead.", _table(["data set", "parent", "boxes", "may be"], unrefined)]
     return ("\n\n".join(parts) + "\n").encode()
 
 

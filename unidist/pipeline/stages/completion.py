@@ -8,7 +8,7 @@ import numpy as np
 
 from unidist.completion.calibration import Calibration
 from unidist.completion.partial import partly_labelled
-from unidist.completion.proposals import candidates, complete, open_classes, without
+from unidist.completion.proposals import bands_in, complete, open_classes, without
 from unidist.completion.suggestions import Suggestion, proposals_in
 from unidist.completion.vocabulary import Vocabulary
 from unidist.config import Config
@@ -74,7 +74,7 @@ def complete_data(
             split = decided[name].split
             found = renumbered(all_detections(workspace, data, model, split), "label", class_of_row)
             # The user's decisions move no threshold, or reviewing the least sure boxes would let new ones in.
-            bands = calibration.bands(candidates(Targets.of(split, space.class_ids(split.labels)), found, space))
+            bands = bands_in(Targets.of(split, space.class_ids(split.labels)), found, calibration, space)
             completed[name] = complete(targets, without(found, decided[name].rejected()), bands, space)
 
     uncalibrated = [space.classes[class_id].name for class_id in wanted if class_id not in calibration.shifts]

@@ -171,5 +171,10 @@ def _warn_of_gaps(summary: ExportSummary) -> None:
                 *(len(summary.splits[dataset, "train"].annotations.images), dataset, len(unjudged)),
                 some([f"{classes[index].name} ({boxes[index]:,} boxes in the export)" for index in largest], 3),
             )
+        for parent, count, children in summary.unrefined(dataset) if summary.precision else ():
+            log.warning(
+                "%d training boxes of %s in %s are not refined, so %s remain gaps there.",
+                *(count, classes[parent].name, dataset, some([classes[child].name for child in children])),
+            )
     if any(gaps.values()) and not summary.precision:
         log.warning("After `unidist run`, --complete fills these gaps with the model's boxes.")
