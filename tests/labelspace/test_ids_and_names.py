@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import write
+from tests.support import class_members, write
 from unidist.data.labels import Label
 from unidist.labelspace.renumbering import successors, with_earlier_ids
 from unidist.labelspace.solve.corrections import with_rules
@@ -101,6 +101,21 @@ def test_a_name_from_a_rule_goes_with_the_rule(pets):
     pets.unify("unify.names={a:cat: feline}")
     pets.unify()
     assert classes(pets.output)[0][0] == "cat"
+
+
+def test_an_export_follows_a_rule_that_is_taken_out_and_a_data_set_that_is_added(cli, pets):
+    whole = yaml.safe_load(pets.config.read_text())
+    write(pets.config, whole | {"unify": {"forbid": [["a:dog", "b:hound"]]}})
+    pets.unify()
+    write(pets.config, whole)
+    assert cli("export", pets.config, "--output", pets.folder / "without").code == 0
+    assert frozenset({"a:dog", "b:hound"}) in class_members(pets.folder / "without/label_space.json")
+
+    pets.plant({"a": {"cat": "c", "dog": "d"}})
+    pets.unify()
+    pets.plant({"a": {"cat": "c", "dog": "d"}, "new": {"puss": "c"}})
+    assert "it lacks new:puss" in cli("export", pets.config, "--output", pets.folder / "with").err
+    assert frozenset({"a:cat", "new:puss"}) in class_members(pets.folder / "with/label_space.json")
 
 
 TABLE = "class,a,b,c\nfeline,cat,kitty,\nbird,,,\ncanine,dog,hound,\nstray,,,puss\nfox,,,fox\n"

@@ -66,6 +66,15 @@ def test_an_override_gives_way_to_a_later_edit_of_the_file(cli, release):
     assert len(class_members(release / "export/label_space.json")) == 5
 
 
+@pytest.mark.slow
+def test_result_files_of_another_training_are_stale(cli, release, without_ray):
+    config, run = release / "run.yaml", release / "run"
+    assert cli("predict", config).code == 0
+    assert "predictions/ is stale" in cli("run", config, "train.steps=2", "train.unified_steps=1").err
+    assert cli("predict", config).code == 0  # It finds the partitioned model of that run.
+    assert stale(cli, run) == ""
+
+
 def test_a_cost_on_the_command_line_does_not_stick(cli, release):
     arguments = (release / "results.yaml", f"output={release / 'new'}")
     assert cli("unify", *arguments, "unify.cost=map").code == 0

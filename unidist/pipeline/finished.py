@@ -19,7 +19,7 @@ from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.label_space import given_space, learn_space, model_behind_costs, with_given_rules
 from unidist.pipeline.stages.models import ModelStage, merged_model
 from unidist.pipeline.stages.published import in_terms_of, published_models
-from unidist.pipeline.staleness import space_digest, stale_results, warn_if_stale
+from unidist.pipeline.staleness import space_digest, stale_results
 from unidist.pipeline.workspace import Workspace
 from unidist.report.metrics import read_metrics
 from unidist.storage import Location
@@ -65,9 +65,11 @@ class FinishedRun:
         return [partitioned, merged_model(self.workspace, partitioned, self.space)]
 
     def metrics(self) -> dict[str, Any]:
-        """Return the published scores, unless they are stale."""
+        """Return the published scores, unless they are stale or the file is no longer as it was published."""
+        file = self.output / METRICS
+        is_published = self.workspace.has_published(METRICS, file.read_if_present() or b"")
         is_stale = not stale_results(self.output, self.data).keys().isdisjoint({METRICS, LABEL_SPACE})
-        return read_metrics(self.output / METRICS) if (self.output / METRICS).is_file() and not is_stale else {}
+        return read_metrics(file) if is_published and not is_stale else {}
 
     def review(self) -> Review | None:
         """Return the reasons behind the label space, if its settings still lead to it."""
@@ -88,34 +90,32 @@ class FinishedRun:
     def unmet_settings(self) -> str | None:
         """Return a sentence if the config now asks for another label space than the published one."""
         if self.plan.config.label_space is None:
-            keys = [key for key, is_stated in self._changed_settings.items() if is_stated]
+            keys = self._changed_settings()
         else:
             keys = ["label_space"] if _differ(given_space(self.plan, self.data), self.space) else []
         advice = f"`unidist {'expand' if self.is_expansion else 'unify'}` brings it up to date."
         return f"{LABEL_SPACE} is stale: it does not follow this config's {', '.join(keys)}. {advice}" if keys else None
 
     def space_to_export(self) -> LabelSpace:
-        """Return the published label space, unless the config asks for another. That one is not published."""
+        """Return the published label space, unless the config or its labels ask for another, which is not published."""
         if self.plan.config.label_space and not (self.output / LABEL_SPACE).is_file():
             return given_space(self.plan, self.data)
-        warn_if_stale(self.output, self.data)
-        unmet = self.unmet_settings()
-        if unmet and not self.is_expansion:
+        stale, unmet = stale_results(self.output, self.data), self.unmet_settings()
+        for sentence in filter(None, (unmet, *stale.values())):
+            log.warning("%s: %s", self.output, sentence)
+        if self.is_expansion:
+            return self.space
+        if not self.plan.learns:
+            return given_space(self.plan, self.data) if unmet else self.space
+        if unmet or LABEL_SPACE in stale:
             try:
-                space = self._learned(self.plan).space if self.plan.learns else given_space(self.plan, self.data)
+                space = self._learned(self.plan).space
             except InputError as error:
-                log.warning("%s It is exported with its rules, since it cannot be learned again: %s", unmet, error)
+                log.warning("It is exported with the rules applied, since it cannot be learned again: %s", error)
             else:
-                if _differ(space, self.space):
-                    log.warning("%s The export has the %d classes that do follow it.", unmet, len(space.classes))
+                log.warning("The export has the %d classes that `unidist unify` would give.", len(space.classes))
                 return space
-        elif unmet:
-            log.warning("%s", unmet)
-        elif self.plan.learns and self._changed_settings:
-            lacking = ", ".join(self._changed_settings)
-            log.warning("%s is exported as it was learned: with %s, which this config lacks.", LABEL_SPACE, lacking)
-        takes_rules = self.plan.learns and not self.is_expansion
-        return with_given_rules(self.space, self.plan, self.data) if takes_rules else self.space
+        return with_given_rules(self.space, self.plan, self.data)
 
     def _learned(self, plan: Plan) -> Review:
         model = model_behind_costs(self.workspace, plan, self.data)
@@ -126,19 +126,22 @@ class FinishedRun:
         """The config behind the label space."""
         return earlier_config(self.output)
 
-    @cached_property
-    def _changed_settings(self) -> dict[str, bool]:
-        """The settings that differ from those behind the label space, and whether the config states each."""
+    def _changed_settings(self) -> list[str]:
+        """Return the settings in which the config differs from the one behind the label space.
+
+        Where that one's overrides are not known, a setting that this config does not state may have been one.
+        """
         if self.earlier is None or not self.plan.learns:
-            return {}
-        settings = self.plan.config.unify
+            return []
+        settings, rules = self.plan.config.unify, read_provenance(self.output).rules
+        knows_overrides = rules is not None and self.earlier.label_space is None and not self.is_expansion
         ignored = _WITHOUT_SAY_IN_CLASSES | ({"descriptions"} if self.is_expansion else set())
-        now, before = (each.model_dump(by_alias=True, exclude=ignored) for each in (settings, self.earlier.unify))
-        stated = settings.model_dump(by_alias=True, exclude_unset=True)
-        changed = {f"unify.{key}": key in stated for key, value in now.items() if value != before[key]}
-        if read_provenance(self.output).rules not in (None, self.plan.read_rules_file().model_dump_json()):
-            changed["unify.rules"] = settings.rules is not None
-        return changed
+        now = settings.model_dump(by_alias=True, exclude=ignored, exclude_unset=not knows_overrides)
+        before = self.earlier.unify.model_dump(by_alias=True)
+        changed = [key for key, value in now.items() if value != before[key]]
+        if rules not in (None, self.plan.read_rules_file().model_dump_json()) and (settings.rules or knows_overrides):
+            changed.append("rules")
+        return [f"unify.{key}" for key in changed]
 
 
 def _differ(one: LabelSpace, other: LabelSpace) -> bool:

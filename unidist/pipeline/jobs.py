@@ -40,7 +40,7 @@ from unidist.pipeline.stages.models import (
     frozen_model,
     merged_model,
 )
-from unidist.pipeline.stages.predictions import result_file_name, result_files
+from unidist.pipeline.stages.predictions import result_file_name
 from unidist.pipeline.stages.preset import resolve_preset
 from unidist.pipeline.stages.training import (
     Training,
@@ -55,6 +55,7 @@ from unidist.pipeline.steps import (
     JobResult,
     evaluate_and_report,
     publish_model,
+    publish_predictions,
     publish_scores,
     remember_training,
     report_on,
@@ -92,7 +93,7 @@ def run(config: Config, *, overwrite: bool = False) -> JobResult:
         models = [*earlier, training.finish()]
         if config.complete.retrain:
             models.append(_completed_training(training).finish())
-        publish_model(workspace, data, models[-1])
+        publish_model(workspace, data, models[-1], partitioned)
         return evaluate_and_report(workspace, plan, data, space, review, models)
 
 
@@ -110,7 +111,7 @@ def train(config: Config, stage: Literal["partitioned", "unified"] | None, *, ov
         space, _ = unify_labels(workspace, plan, data, partitioned)
         _, training = _before_unified(workspace, plan, data, space, partitioned)
         unified = training.finish()
-        publish_model(workspace, data, unified)
+        publish_model(workspace, data, unified, partitioned)
         return unified
 
 
@@ -120,9 +121,7 @@ def predict(config: Config, *, overwrite: bool = False) -> Location:
     validated = [name for name, dataset in config.datasets.items() if dataset.val]
     names = [result_file_name(head, dataset) for dataset in validated for head in config.datasets]
     with _started(plan_run(config), "predict", names, overwrite) as (workspace, plan, data):
-        partitioned = finished_partitioned_model(workspace, plan, data)
-        for name, content in result_files(workspace, data, partitioned, config.unify):
-            workspace.publish({name: content})  # One at a time, since each may take gigabytes.
+        publish_predictions(workspace, plan, data, finished_partitioned_model(workspace, plan, data))
     return config.output / results.PREDICTIONS
 
 
@@ -204,7 +203,7 @@ def expand(
         appended = appended_model(workspace, frozen, rows, with_fixed_classes(frozen.space, data.labels))
         space, _ = unify_labels(workspace, plan, data, appended)
         unified = expanded_model(workspace, appended, space, frozen)
-        publish_model(workspace, data, unified)
+        publish_model(workspace, data, unified, None)
         return evaluate_and_report(workspace, plan, data, space, None, [unified], unscored=[rows])
 
 

@@ -21,7 +21,8 @@ from unidist.state.ownership import clear_if_damaged, has_stages, read_if_whole,
 from unidist.state.stage import read_manifests
 from unidist.storage import Location
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no provenance.
+_RECEIPT_FORMAT = 1
 FILE = "published.json"
 STAGING = ".publishing"
 
@@ -184,7 +185,7 @@ class _Receipt(msgspec.Struct):
 def may_replace(file: Location) -> bool:
     """Return whether a single file is absent, or is as `publish_file` left it."""
     data = file.read_if_present()
-    receipt = read_if_whole(receipt_of(file), _Receipt, FORMAT)
+    receipt = read_if_whole(receipt_of(file), _Receipt, _RECEIPT_FORMAT)
     return data is None or (receipt is not None and checksum(data) in receipt.sha256)
 
 
@@ -195,7 +196,7 @@ def publish_file(file: Location, data: bytes, *, overwrite: bool) -> None:
         raise refusal_to_replace(file)
     checksums = [checksum(content) for content in (data, earlier) if content is not None]
     file.parent.remove_drafts(recursive=False)
-    receipt_of(file).write(json_bytes(_Receipt(FORMAT, checksums)))
+    receipt_of(file).write(json_bytes(_Receipt(_RECEIPT_FORMAT, checksums)))
     file.write(data)
 
 

@@ -10,9 +10,9 @@ from unidist.labelspace.renumbering import changes
 from unidist.labelspace.space import LabelSpace
 from unidist.models import CONFIG, MODEL
 from unidist.pipeline.history import read_provenance, space_in
-from unidist.pipeline.provenance import SplitDigest
+from unidist.pipeline.provenance import Provenance, SplitDigest
 from unidist.pipeline.publish import FILE, read_ledger
-from unidist.pipeline.results import CORRESPONDENCES, LABEL_ISSUES, LABEL_SPACE, METRICS
+from unidist.pipeline.results import CORRESPONDENCES, LABEL_ISSUES, LABEL_SPACE, METRICS, PREDICTIONS
 from unidist.pipeline.stages.check import CheckedData
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
@@ -20,6 +20,14 @@ from unidist.training import BEST
 
 _CHANGES_SHOWN = 50
 _RUN_AGAIN = "`unidist run` with the same settings brings it up to date."
+_PREDICT = "Run `unidist predict`."
+_ALL_SPLITS = ("train", "val", "test")
+_MADE_FROM = {  # the splits behind each result, and how to renew it
+    MODEL: (("train",), _RUN_AGAIN),
+    METRICS: (("val", "test"), "Run `unidist evaluate`."),
+    LABEL_ISSUES: (_ALL_SPLITS, "Run `unidist audit`."),
+    PREDICTIONS: (("train", "val"), _PREDICT),
+}
 
 
 def space_digest(space: LabelSpace) -> str:
@@ -31,7 +39,7 @@ def space_digest(space: LabelSpace) -> str:
 
 def splits_with(output: Location, result: str, data: CheckedData, *, masks: bool = False) -> Mapping[str, object]:
     """Return the `splits` of the output's provenance, once `result` has been made from `data`."""
-    digests = {split.title: SplitDigest.of(split, masks=masks) for split in _opened_splits(data, None)}
+    digests = {split.title: SplitDigest.of(split, masks=masks) for split in _opened_splits(data, _ALL_SPLITS)}
     return read_provenance(output).splits | {result: digests}
 
 
@@ -47,11 +55,15 @@ def stale_results(output: Location, data: CheckedData | None = None) -> dict[str
     ledger = read_ledger(output)
     if ledger and ledger.pending:
         return {FILE: "Some results are missing, since their publishing has not ended. If no job runs, run it again."}
-    space = space_in(output)
-    if space is None:
-        return {}
-    by_data = dict(_against_data(output, space, data)) if data else {}
-    return by_data | dict(_against_space(output, space, ledger.label_spaces if ledger else {}))
+    space, provenance = space_in(output), read_provenance(output)
+    stale = dict(_against_data(output, provenance, data)) if data else {}
+    if space and data and (new := labels_without_class(space, data)):
+        stale[LABEL_SPACE] = f"{LABEL_SPACE} is stale: it lacks {some(new)}. Run `unidist unify`."
+    if space:
+        stale |= _against_space(output, space, ledger.label_spaces if ledger else {})
+    if len(set(provenance.partitioned.values())) > 1 and (output / PREDICTIONS).is_folder():
+        stale[PREDICTIONS] = f"{PREDICTIONS}/ is stale: it is of another training than {MODEL}/. {_PREDICT}"
+    return stale
 
 
 def warn_if_stale(output: Location, data: CheckedData | None = None) -> None:
@@ -82,25 +94,17 @@ def _against_space(output: Location, space: LabelSpace, made_for: Mapping[str, s
         yield LABEL_ISSUES, f"{LABEL_ISSUES} is stale: it has other classes than {LABEL_SPACE}. Run `unidist audit`."
 
 
-def _against_data(output: Location, space: LabelSpace, data: CheckedData) -> Iterator[tuple[str, str]]:
-    if new := labels_without_class(space, data):
-        yield LABEL_SPACE, f"{LABEL_SPACE} is stale: it lacks {some(new)}. Run `unidist unify`."
-    recorded = read_provenance(output).splits
-    for result, file, shown, kinds, advice in (
-        (MODEL, f"{MODEL}/{CONFIG}", f"{MODEL}/", ("train",), _RUN_AGAIN),
-        (METRICS, METRICS, METRICS, ("val", "test"), "Run `unidist evaluate`."),
-        (LABEL_ISSUES, LABEL_ISSUES, LABEL_ISSUES, None, "Run `unidist audit`."),
-    ):
-        then = recorded.get(result, {})
+def _against_data(output: Location, provenance: Provenance, data: CheckedData) -> Iterator[tuple[str, str]]:
+    for result, (kinds, advice) in _MADE_FROM.items():
+        then, place = provenance.splits.get(result, {}), output / result
         known = [split for split in _opened_splits(data, kinds) if split.title in then]
         changed = [split.title for split in known if not then[split.title].fits(split)]
-        if changed and (output / file).is_file():
-            yield result, f"{shown} is stale: the boxes or images of {some(changed)} have changed. {advice}"
+        if changed and (place.is_file() or place.is_folder()):
+            name = result if place.suffix else f"{result}/"
+            yield result, f"{name} is stale: the boxes or images of {some(changed)} have changed. {advice}"
 
 
-def _opened_splits(data: CheckedData, kinds: tuple[str, ...] | None) -> Iterator[Annotations]:
-    """Yield the splits of these kinds, or of all. Without its images, a split cannot be compared."""
+def _opened_splits(data: CheckedData, kinds: tuple[str, ...]) -> Iterator[Annotations]:
+    """Without its images, a split cannot be compared."""
     for dataset in (*data.datasets, *data.unseen) if data.has_images else ():
-        for kind, split in dataset.splits.items():
-            if split.image_folder and (kinds is None or kind in kinds):
-                yield split
+        yield from (split for kind, split in dataset.splits.items() if split.image_folder and kind in kinds)

@@ -28,6 +28,7 @@ from unidist.pipeline.stages.models import (
     ModelStage,
     model_results,
 )
+from unidist.pipeline.stages.predictions import result_files
 from unidist.pipeline.stages.report import render_report
 from unidist.pipeline.staleness import space_digest, splits_with, warn_of_renumbering
 from unidist.pipeline.workspace import Workspace
@@ -64,8 +65,15 @@ def unify_labels(
     return space, learned.review
 
 
-def publish_model(workspace: Workspace, data: CheckedData, model: ModelStage) -> None:
-    workspace.publish(model_results(model), splits=splits_with(workspace.output, MODEL, data, masks=model.has_masks))
+def publish_model(workspace: Workspace, data: CheckedData, model: ModelStage, partitioned: ModelStage | None) -> None:
+    """`partitioned` is the model that this one was trained on from, if any."""
+    workspace.publish(model_results(model), **_made_from(workspace, MODEL, data, partitioned, masks=model.has_masks))
+
+
+def publish_predictions(workspace: Workspace, plan: Plan, data: CheckedData, partitioned: ModelStage) -> None:
+    for name, content in result_files(workspace, data, partitioned, plan.config.unify):
+        workspace.publish({name: content})  # One at a time, since each may take gigabytes.
+    workspace.publish({}, **_made_from(workspace, results.PREDICTIONS, data, partitioned))
 
 
 def remember_training(workspace: Workspace, config: Config) -> None:
@@ -122,3 +130,14 @@ def evaluate_and_report(
         {results.REPORT: render_report(workspace, plan.config, data, space, review, [*unscored, *models], metrics)}
     )
     return JobResult(space, metrics)
+
+
+def _made_from(
+    workspace: Workspace, result: str, data: CheckedData, partitioned: ModelStage | None, *, masks: bool = False
+) -> dict[str, Any]:
+    """Return the fields of the provenance that change with a result of a model."""
+    others = {name: each for name, each in read_provenance(workspace.output).partitioned.items() if name != result}
+    return {
+        "splits": splits_with(workspace.output, result, data, masks=masks),
+        "partitioned": others | ({result: partitioned.stage.digest} if partitioned else {}),
+    }
