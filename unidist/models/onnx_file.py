@@ -9,6 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from unidist.data.table import Arrays
 from unidist.models.architecture import LONGEST_SIDE
 from unidist.models.crowding import DETECTIONS_PER_OBJECT
 from unidist.models.objects import DetectObjects
@@ -163,7 +164,7 @@ def onnx_bytes(model: Model, task: DetectObjects, metadata: Mapping[str, str]) -
 
 def postprocessing(task: DetectObjects) -> onnx.ModelProto:
     """Return the graph from a network's `corners` and `logits` to the detections, whose boxes `factors` scale."""
-    constants = {
+    constants: Arrays = {
         "floor": np.array([task.score_floor], np.float32),
         "limit": np.array([task.most_per_image], np.int64),
         "sure_above": task.sure_above.astype(np.float32),
