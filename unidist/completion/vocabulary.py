@@ -9,7 +9,8 @@ from functools import cache
 
 from unidist.completion.suggestions import Suggestion
 from unidist.data.dataset import Dataset
-from unidist.data.labels import Label, plain_name, printed_names, references
+from unidist.data.labels import Label, printed_names, references
+from unidist.data.names import plain_name
 from unidist.errors import suggest
 from unidist.labelspace.space import LabelSpace, name_classes
 

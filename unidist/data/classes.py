@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from unidist.data.checks.problems import Problems
 from unidist.data.hierarchy import descendants_of, read_ancestors, with_relatives
-from unidist.data.labels import Label, find_label, plain_name, printed_names
+from unidist.data.labels import Label, find_label, printed_names
+from unidist.data.names import plain_name
 from unidist.data.settings import DataConfig
 from unidist.data.table import ABSENT, PARTIAL, PRESENT, Annotations, Boxes, Indices, Verified, renumbered
 from unidist.errors import SourceError

@@ -1,11 +1,11 @@
 """A label is a data set and an id. Its name is only for people."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from unidist.data.names import visible_name
 from unidist.errors import SourceError, suggest
 
 
@@ -28,16 +28,6 @@ def written_id(text: str) -> int | str:
 def id_order(label_id: int | str) -> tuple[bool, int | str]:
     """Return a key that sorts numbers by value, and before text."""
     return isinstance(label_id, str), label_id
-
-
-def visible_name(name: str) -> str:
-    """Return a name with plain spaces, and without the invisible characters that come with pasted text."""
-    return re.sub("[\u00a0\u2000-\u200a\u202f]", " ", re.sub("[\u00ad\u200b\u2060\ufeff]", "", name)).strip()
-
-
-def plain_name(name: str) -> str:
-    """Return what all spellings of a name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", visible_name(name)).casefold().split())
 
 
 def printed_names(labels: Sequence[Label]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unidist.data.checks.problems import Problems
-from unidist.data.labels import plain_name, visible_name
+from unidist.data.names import plain_name, visible_name
 from unidist.data.settings import DataConfig
 from unidist.data.table import Annotations, renumbered
 

@@ -2,13 +2,12 @@
 
 import io
 import re
-import unicodedata
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 
-from unidist.data.names import words_of
+from unidist.data.names import plain_name, without_signs, words_of
 from unidist.data.table import Floats
 from unidist.errors import SourceError
 from unidist.parsing.text import parse_number, utf8_bytes
@@ -17,7 +16,7 @@ from unidist.storage import Location
 
 def embed_names(names: Sequence[str], source: Location) -> Floats:
     """Return a unit vector for each name: the direction of its words' sum. Zero if any of them is unknown."""
-    words_of_names = [[word for word in words_of(name) if word.isalnum() or not word.isascii()] for name in names]
+    words_of_names = [without_signs(words_of(name)) for name in names]
     vectors, width = _read(source, set(chain.from_iterable(words_of_names)))
     sums = np.zeros((len(names), width))
     for row, words in enumerate(words_of_names):
@@ -33,7 +32,7 @@ def _read(source: Location, words: set[str]) -> tuple[dict[str, Floats], int]:
     for number, line in enumerate(io.BytesIO(utf8_bytes(source)), start=1):
         word, *rest = line.split(maxsplit=1) or [b""]
         is_word2vec_header = number == 1 and re.fullmatch(rb"\d+ \d+\s*", line)
-        key = unicodedata.normalize("NFKC", word.decode(errors="replace")).casefold()
+        key = plain_name(word.decode(errors="replace"))
         if not word or is_word2vec_header or (width and key not in words):
             continue
         fields = b"".join(rest).decode(errors="replace").split()

@@ -1,6 +1,5 @@
 """Finding the same label in two places that may spell it differently."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from itertools import count
 
 from unidist.console import log
 from unidist.data.labels import Label, references
+from unidist.data.names import plain_name
 from unidist.errors import SourceError, some
 from unidist.labelspace.space import LabelSpace, name_classes, partitioned_space
 from unidist.storage import Location
@@ -16,20 +16,16 @@ from unidist.storage import Location
 _WAYS = ("freebase", "id and name", "name", "id", "rank")
 
 
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 def numbered_names(labels: Sequence[Label]) -> list[str]:
     """Spell one data set's names as UniDet does: two labels called Mouse become Mouse1 and Mouse2, in order."""
-    uses = Counter(_folded(label.name) for label in labels)
+    uses = Counter(plain_name(label.name) for label in labels)
     taken = set(uses)
     names = []
     for label in labels:
         name = label.name
-        if uses[_folded(name)] > 1:
-            name = next(f"{name}{number}" for number in count(1) if _folded(f"{name}{number}") not in taken)
-            taken.add(_folded(name))
+        if uses[plain_name(name)] > 1:
+            name = next(f"{name}{number}" for number in count(1) if plain_name(f"{name}{number}") not in taken)
+            taken.add(plain_name(name))
         names.append(name)
     return names
 
@@ -40,10 +36,10 @@ def _keys(space: LabelSpace) -> dict[Label, dict[str, Hashable]]:
     for dataset in space.datasets:
         labels = space.labels_of(dataset)
         for rank, (label, numbered) in enumerate(zip(labels, numbered_names(labels), strict=True)):
-            name = _folded(label.name)
+            name = plain_name(label.name)
             keys[label] = {"freebase": label.freebase, "id and name": (label.id, name), "name": name}
             if space.has_ids:
-                keys[label]["name"] = _folded(numbered)
+                keys[label]["name"] = plain_name(numbered)
                 keys[label]["id"] = "" if label.id.startswith("#") else label.id
                 keys[label]["rank"] = f"#{rank}" if name else label.id
     return keys
@@ -94,7 +90,8 @@ def bind(space: LabelSpace, labels: Sequence[Label], source: Location) -> LabelS
     renamed = [
         f"{member.dataset}:{member.name} is now {label.name}"
         for member, label in matches.items()
-        if member.id == label.id and member.name and not member.freebase and _folded(member.name) != _folded(label.name)
+        if member.id == label.id and member.name and not member.freebase
+        if plain_name(member.name) != plain_name(label.name)
     ]
     for names, remark in (
         (renamed, "are matched by id, under another name"),

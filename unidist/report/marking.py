@@ -11,6 +11,7 @@ import numpy as np
 from unidist.completion.suggestions import DECISIONS_FORMAT, Suggestion
 from unidist.completion.vocabulary import Vocabulary
 from unidist.data.labels import Label, find_label
+from unidist.data.names import plain_name
 from unidist.data.table import Floats
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
@@ -94,7 +95,7 @@ def _nearest(review: Review) -> list[list[int]]:
 def _shared_spelling(names: Sequence[str]) -> Floats:
     """Return (names, names): the cosine between two names' sets of adjacent letters."""
     columns: dict[tuple[str, str], int] = {}
-    spelt = [[columns.setdefault(pair, len(columns)) for pair in pairwise(f" {name.casefold()} ")] for name in names]
+    spelt = [[columns.setdefault(pair, len(columns)) for pair in pairwise(f" {plain_name(name)} ")] for name in names]
     vectors = np.zeros((len(names), len(columns)))
     for vector, own in zip(vectors, spelt, strict=True):
         vector[own] = len(set(own)) ** -0.5

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from unidist.data.formats.common import without_suffix
 from unidist.data.formats.ids import joined
-from unidist.data.labels import Label, plain_name
+from unidist.data.labels import Label
+from unidist.data.names import plain_name
 from unidist.data.table import Annotations, Columns, Table, renumbered
 from unidist.errors import SourceError
 from unidist.storage import Location

@@ -24,7 +24,8 @@ from unidist.data.formats.common import (
     without_suffix,
 )
 from unidist.data.images.decoding import IMAGE_SUFFIXES
-from unidist.data.labels import Label, plain_name
+from unidist.data.labels import Label
+from unidist.data.names import plain_name
 from unidist.data.table import Annotations, Floats, renumbered
 from unidist.errors import suggest
 from unidist.storage import Location

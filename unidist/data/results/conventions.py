@@ -15,7 +15,8 @@ from unidist.data.classes import Classes
 from unidist.data.formats.common import without_suffix
 from unidist.data.formats.ids import id_column, positions_of
 from unidist.data.images.decoding import ImageFinder
-from unidist.data.labels import plain_name, written_id
+from unidist.data.labels import written_id
+from unidist.data.names import plain_name
 from unidist.data.results.columns import WrittenResults
 from unidist.data.settings import ResultBoxes, ResultConvention, ResultIds
 from unidist.data.table import Annotations, Floats, Indices, run_starts

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from unidist.data.names import plain_name
 from unidist.data.table import Floats
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import needed_ap, pairs_across_datasets
@@ -141,7 +142,7 @@ class Review:
             yield from sorted(pairs_across_datasets(closeness >= _NEARLY, labels), key=lambda pair: -closeness[pair])
         namesakes: dict[str, list[int]] = {}
         for position, label in enumerate(labels):
-            namesakes.setdefault(label.name.casefold(), []).append(position)
+            namesakes.setdefault(plain_name(label.name), []).append(position)
         for positions in namesakes.values():
             for first, second in combinations(positions, 2):
                 if labels[first].dataset != labels[second].dataset:

@@ -1,6 +1,5 @@
 """The witness that compares two labels' names, by a sentence model's embeddings. Names can lie, so trust is earned."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unidist.data.labels import Label, references
-from unidist.data.names import differ_in_detail, same, spelling_of, words_of
+from unidist.data.names import differ_in_detail, plain_words, same, spelling_of
 from unidist.data.table import Columns, Flags, Floats, Indices
 from unidist.labelspace.witnesses.jury import Witness, best_rivals
 
@@ -25,13 +24,6 @@ class NameEmbeddings(Columns):
 
     label: Indices
     vector: Floats  # (n, d), of length 1
-
-
-def plain_words(name: str) -> list[str]:
-    """Return the words of `no_helmet`, `TrafficLight` or `class7`, in lower case. An emoji is a word, and `+` none."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    words = (part for word in words_of(spaced) for part in re.findall(r"\d+|\D+", word))
-    return [word for word in words if word.isalnum() or not word.isascii()]
 
 
 def is_meaningful(label: Label) -> bool:

@@ -25,7 +25,8 @@ from unidist.data.formats.layout import AnnotationFormat, Sureness, starts_like
 from unidist.data.formats.yolo.layout import declared_layouts, is_image_list, pairs_in_folder, pairs_in_list
 from unidist.data.formats.yolo.names import MOST_CLASSES, ClassNames, find_names, read_name_list
 from unidist.data.formats.yolo.rows import long_rows_in, parse_rows, scores_in
-from unidist.data.labels import Label, plain_name
+from unidist.data.labels import Label
+from unidist.data.names import plain_name
 from unidist.data.table import Annotations, Images, run_starts
 from unidist.data.targets import Targets
 from unidist.storage import Location

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unidist.data.checks.problems import Problems
 from unidist.data.formats.yolo.layout import NAME_LIST, declared_sources, read_settings
-from unidist.data.labels import plain_name
+from unidist.data.names import plain_name
 from unidist.errors import InputError, SourceError
 from unidist.parsing.text import read_lines
 from unidist.storage import Location
