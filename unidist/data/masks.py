@@ -123,17 +123,12 @@ def encoded(segmentation: bytes | Segmentation, width: int, height: int) -> byte
 
 
 def _drawn(polygons: list[list[float]], width: int, height: int) -> bytes:
-    from unidist.data.polygons import draw
-
     if not width:
         raise ValueError("a polygon needs the image's size, which is unknown")
     enclosing = [polygon for polygon in polygons if len(polygon) >= 6] or [[0.0] * 6]
     if not all(math.hypot(*polygon) <= _FARTHEST for polygon in enclosing):
         raise ValueError("a polygon is not finite, or reaches far beyond the image")
-    parts: Any = [
-        {"size": (height, width), "counts": draw(np.array(polygon, float), width, height).tobytes()}
-        for polygon in enclosing
-    ]
+    parts: Any = coco_mask.frPyObjects(enclosing, height, width)
     return (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"]
 
 
