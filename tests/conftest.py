@@ -204,9 +204,9 @@ def without_tune(without_ray, monkeypatch):
     """Trials run in this process too."""
 
     def tune(_, function, shared, search, *__, **___):
-        while leg := search.ask():
-            list(function(shared, leg))
-            search.tell(leg)
+        while task := search.ask():
+            list(function(shared, task))
+            search.tell(task)
 
     monkeypatch.setattr(Cluster, "tune", tune)
 

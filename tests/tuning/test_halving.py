@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unidist.tuning.halving import Halving, rungs
+from unidist.tuning.halving import rungs, successive_halving
+from unidist.tuning.scheduler import Scheduler
 from unidist.tuning.trials import Candidate, Milestone, TrialRecord, first_candidates
 
 
@@ -18,22 +19,22 @@ def test_rungs(steps, trials, expected):
 
 
 def searched(table, stops, store, seed, most=math.inf):
-    """Run at most so many legs, in a random order. `table` has each trial's AP at each stop, or None if it diverges."""
+    """Run at most so many tasks, in a random order. `table` has each trial's AP at each stop, None if it diverges."""
     trials = {number: TrialRecord(Candidate(number, "even", None)) for number in table}
     search, order, running, ran = (
-        Halving(trials, stops, lambda leg: store.get((leg.number, leg.end))),
+        Scheduler([successive_halving(trials, stops, lambda task: store.get((task.number, task.end)))]),
         random.Random(seed),
         [],
         0,
     )
     while not search.finished and ran < most:
         running += iter(search.ask, None)
-        leg = running.pop(order.randrange(len(running)))
-        assert (leg.number, leg.end) not in store
-        assert leg.start == 0 or (leg.number, leg.start) in store
-        ap = table[leg.number][stops.index(leg.end)]
-        store[leg.number, leg.end] = Milestone(leg.end, {} if ap is None else {"set": ap})
-        search.tell(leg)
+        task = running.pop(order.randrange(len(running)))
+        assert (task.number, task.end) not in store
+        assert task.start == 0 or (task.number, task.start) in store
+        ap = table[task.number][stops.index(task.end)]
+        store[task.number, task.end] = Milestone(task.end, {} if ap is None else {"set": ap})
+        search.tell(task)
         ran += 1
     return {number: len(trial.measurements) for number, trial in trials.items()}
 

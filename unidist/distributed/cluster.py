@@ -23,7 +23,8 @@ from unidist.storage import Location
 if TYPE_CHECKING:
     from unidist.distributed.actors import Actors
     from unidist.distributed.machines import ResourceRequest
-    from unidist.distributed.tune import Search, TrialFunction
+    from unidist.distributed.tune import TrialFunction
+    from unidist.tuning.scheduler import Scheduler
 
 _CPUS_TO_ASK_FOR = 32  # of an autoscaler, for work that is worth actors
 _TRIAL_BYTES = 2**27  # Tune wants a trial to reserve something.
@@ -175,12 +176,12 @@ class Cluster(AbstractContextManager["Cluster"]):
         self,
         function: "TrialFunction[Shared, Item]",
         shared: Shared,
-        search: "Search[Item]",
+        scheduler: "Scheduler[Item]",
         at_once: int,
         *,
         trains: bool = False,
     ) -> None:
-        """Run `function(shared, task)` for each task that the search asks for.
+        """Run `function(shared, task)` for each task that the scheduler hands out.
 
         A trial that `trains` starts workers of its own. It holds no CPU, or they would wait for that for ever.
         """
@@ -192,7 +193,7 @@ class Cluster(AbstractContextManager["Cluster"]):
         request = (
             ResourceRequest(at_once, {"CPU": 0, "memory": _TRIAL_BYTES}) if trains else self._request(at_once, False)
         )
-        run_trials(function, shared, search, request, self._wait_seconds)
+        run_trials(function, shared, scheduler, request, self._wait_seconds)
 
     @property
     def _may_grow(self) -> bool:

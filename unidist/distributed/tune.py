@@ -8,7 +8,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from ray import tune
 from ray.tune.search import Searcher
@@ -19,6 +19,7 @@ from unidist.distributed.machines import ResourceRequest, Wait
 from unidist.distributed.messages import mailbox, receive, send_log_to
 from unidist.errors import TrainingError, UnidistError
 from unidist.parallel import Item, Shared
+from unidist.tuning.scheduler import Scheduler
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # It prints on standard output even when told to be silent.
@@ -30,30 +31,19 @@ _ENVIRONMENT = {
 TrialFunction = Callable[[Shared, Item], Iterator[Mapping[str, float]]]
 
 
-class Search(Protocol[Item]):
-    """Hands out tasks. `ask` returns None while it waits to be told that a running one has ended."""
-
-    @property
-    def finished(self) -> bool: ...
-
-    def ask(self) -> Item | None: ...
-
-    def tell(self, task: Item) -> None: ...
-
-
 class _Searcher(Searcher):
-    """A `Search` as Tune sees it. It suggests nothing more once a trial has failed for good."""
+    """A `Scheduler` as Tune sees it. It suggests nothing more once a trial has failed for good."""
 
-    def __init__(self, search: Search[Any]) -> None:
+    def __init__(self, scheduler: Scheduler[Any]) -> None:
         super().__init__()
-        self._search = search
+        self._scheduler = scheduler
         self._failed = False
         self._running: dict[str, object] = {}
 
     def suggest(self, trial_id: str) -> dict[str, object] | str | None:
-        if self._failed or self._search.finished:
+        if self._failed or self._scheduler.finished:
             return Searcher.FINISHED
-        if (task := self._search.ask()) is None:
+        if (task := self._scheduler.ask()) is None:
             return None
         self._running[trial_id] = task
         return {"task": task}
@@ -63,7 +53,7 @@ class _Searcher(Searcher):
         if error:
             self._failed = True
         else:
-            self._search.tell(task)
+            self._scheduler.tell(task)
 
     def save_to_dir(self, *_: object, **__: object) -> None:
         """There is nothing to save: the search finds its way back by itself."""
@@ -91,7 +81,7 @@ class _Watch(tune.Callback):
 def run_trials(
     function: TrialFunction[Shared, Item],
     shared: Shared,
-    search: Search[Item],
+    scheduler: Scheduler[Item],
     request: ResourceRequest,
     wait_seconds: float,
 ) -> None:
@@ -99,7 +89,7 @@ def run_trials(
     os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(request.count)})
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     settings = tune.TuneConfig(
-        search_alg=_Searcher(search),
+        search_alg=_Searcher(scheduler),
         num_samples=-1,
         max_concurrent_trials=request.count,
         reuse_actors=True,
@@ -114,7 +104,7 @@ def run_trials(
         )
         errors = tune.Tuner(trainable, tune_config=settings, run_config=run).fit().errors
         receive(messages)
-    if not search.finished:
+    if not scheduler.finished:
         cause = getattr(errors[0], "cause", errors[0]) if errors else "Ray Tune stopped early."
         if isinstance(cause, UnidistError):
             raise cause from None

@@ -26,8 +26,9 @@ from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import Stage
 from unidist.training import CHECKPOINTS
 from unidist.training.settings import Sampling
-from unidist.tuning.halving import Halving, Leg, rungs
+from unidist.tuning.halving import RungTask, rungs, successive_halving
 from unidist.tuning.page import tuning_page
+from unidist.tuning.scheduler import Scheduler
 from unidist.tuning.trials import FORMAT, Candidate, Milestone, TrialRecord, Tuning, first_candidates
 
 _RATE_FACTOR = 3
@@ -56,9 +57,9 @@ class TrialInputs:
         }
         return self.config.model_copy(update=changes)
 
-    def cpus_of_worker(self, leg: Leg) -> int:
+    def cpus_of_worker(self, task: RungTask) -> int:
         """A machine's cores are shared out among the trials of a rung, so that its last few leave none idle."""
-        return max((self.local_cpus or 0) // (min(self.at_once, leg.peers) * self.workers), 1)
+        return max((self.local_cpus or 0) // (min(self.at_once, task.peers) * self.workers), 1)
 
     def training(self, workspace: Workspace, candidate: Candidate) -> Training:
         """Return a candidate's last training. With a `precision`, its first must be finished."""
@@ -131,23 +132,23 @@ def require_tunable(config: Config) -> None:
         raise InputError("datasets: trials are compared on `val` splits, and there is none. Add one.")
 
 
-def run_leg(inputs: TrialInputs, leg: Leg) -> Iterator[Mapping[str, float]]:
-    """Train a leg with Ray Train, score its model, and store the APs. This is what a Ray Tune trial runs."""
+def train_to_rung(inputs: TrialInputs, task: RungTask) -> Iterator[Mapping[str, float]]:
+    """Train to the next rung with Ray Train, score the model, and store the APs. Ray Tune runs this as a trial."""
     config = inputs.config
-    log.info("Trial %d, to step %d: %s.", leg.number, leg.end, leg.candidate)
-    with Cluster(config.cluster, cpus_each=inputs.cpus_of_worker(leg)) as cluster:
+    log.info("Trial %d, to step %d: %s.", task.number, task.end, task.candidate)
+    with Cluster(config.cluster, cpus_each=inputs.cpus_of_worker(task)) as cluster:
         workspace = Workspace(
             config.output, cluster, None, inputs.gpu, inputs.workers, precision=config.train.precision
         )
-        training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
+        training = inputs.training(workspace, task.candidate).part(task.start, task.end)
         try:
             aps = _aps(training)
-            log.info("Trial %d has %.3f after step %d.", leg.number, Milestone(leg.end, aps).objective, leg.end)
+            log.info("Trial %d has %.3f after step %d.", task.number, Milestone(task.end, aps).objective, task.end)
         except DivergenceError:
             aps = {}
-            log.warning("Trial %d diverged.", leg.number)
+            log.warning("Trial %d diverged.", task.number)
         inputs.stage(training).finish({_APS: json_bytes(aps)})
-    yield {"step": leg.end, "objective": Milestone(leg.end, aps).objective}
+    yield {"step": task.end, "objective": Milestone(task.end, aps).objective}
 
 
 def _aps(training: Training) -> dict[str, float]:
@@ -240,11 +241,11 @@ def _run(
     stops: Sequence[int],
 ) -> list[TrialRecord]:
     trials = {number: TrialRecord(candidate) for number, candidate in enumerate(candidates, start=first_number)}
-    search = Halving(trials, stops, partial(_stored, workspace, inputs))
-    for leg in search.waiting:
-        _compute_what_is_shared(inputs.training(workspace, leg.candidate))
-    if not search.finished:
-        workspace.cluster.tune(run_leg, inputs, search, inputs.at_once, trains=True)
+    scheduler = Scheduler([successive_halving(trials, stops, partial(_stored, workspace, inputs))])
+    for task in scheduler.waiting:
+        _compute_what_is_shared(inputs.training(workspace, task.candidate))
+    if not scheduler.finished:
+        workspace.cluster.tune(train_to_rung, inputs, scheduler, inputs.at_once, trains=True)
     for trial in trials.values():
         for stop in stops[:-1]:
             paused = inputs.training(workspace, trial.candidate).part(0, stop)
@@ -252,12 +253,12 @@ def _run(
     return list(trials.values())
 
 
-def _stored(workspace: Workspace, inputs: TrialInputs, leg: Leg) -> Milestone | None:
-    training = inputs.training(workspace, leg.candidate).part(leg.start, leg.end)
+def _stored(workspace: Workspace, inputs: TrialInputs, task: RungTask) -> Milestone | None:
+    training = inputs.training(workspace, task.candidate).part(task.start, task.end)
     stage = inputs.stage(training)
     aps = json.loads(stage.read(_APS)) if stage.done else None
     has_lost_its_model = aps and not training.model.stage.done
-    return None if aps is None or has_lost_its_model else Milestone(leg.end, aps)
+    return None if aps is None or has_lost_its_model else Milestone(task.end, aps)
 
 
 def _compute_what_is_shared(training: Training) -> None:

@@ -12,18 +12,19 @@ from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.results import REPORT, SWEEP
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import fingerprint
+from unidist.tuning.scheduler import Scheduler
 from unidist.uml.config import SweepConfig
 from unidist.uml.examples.embedding import Backbone
 from unidist.uml.examples.preparation import Preparation
 from unidist.uml.examples.table import Examples, draw, split
 from unidist.uml.report.page import sweep_page
-from unidist.uml.settings import SearchConfig
+from unidist.uml.settings import Method, SearchConfig
 from unidist.uml.stages.examples import Gathered, gather, in_known_classes, require_learnable
 from unidist.uml.stages.job import sweeping
 from unidist.uml.sweep.methods import Fit
 from unidist.uml.sweep.metric import Metric, metric_file_names, metric_files
 from unidist.uml.sweep.result import SEEN, TRIALS, SweepResult, conclude, trials_bytes
-from unidist.uml.sweep.search import WaveSearch, count_trials
+from unidist.uml.sweep.search import count_trials, search_in_waves
 from unidist.uml.sweep.selection import choose
 from unidist.uml.sweep.trials import Bench, TrialOutcome, run_trial
 
@@ -75,11 +76,14 @@ def _prepared(gathered: Gathered, config: SweepConfig) -> _Offer:
 
 
 def _run_trials(workspace: Workspace, bench: Bench, config: SearchConfig, seed: int) -> list[TrialOutcome]:
+    outcomes: dict[Method, list[TrialOutcome]] = {method: [] for method in config.methods}
     with track("Running trials", count_trials(config)) as tracker:
-        search = WaveSearch(bench, config, seed, tracker.advance)
-        if not search.finished:
-            workspace.cluster.tune(run_trial, bench, search, workspace.cluster.workers(workspace.workers, gpu=False))
-    return search.outcomes
+        searches = [search_in_waves(each, bench, config, seed, outcomes[each], tracker.advance) for each in outcomes]
+        scheduler = Scheduler(reversed(searches), tracker.advance)  # The slowest method starts first.
+        if not scheduler.finished:
+            workers = workspace.cluster.workers(workspace.workers, gpu=False)
+            workspace.cluster.tune(run_trial, bench, scheduler, workers)
+    return [outcome for of_method in outcomes.values() for outcome in of_method]
 
 
 def _divide(gathered: Gathered, config: SweepConfig) -> tuple[Examples, Examples, dict[str, Examples]]:

@@ -28,81 +28,53 @@ _FEWEST_TO_JUDGE = 3  # earlier trials that reached a step
 _STRUCTURAL = ("SML", "UML")  # the methods that have the config's search space, and can be stopped early
 
 
-class WaveSearch:
-    """Ask it for tasks, run them anywhere, and tell it when each has ended."""
+def search_in_waves(
+    method: Method,
+    bench: Bench,
+    config: SearchConfig,
+    seed: int,
+    outcomes: list[TrialOutcome],
+    on_skipped: Callable[[int], None],
+) -> Iterator[list[Task]]:
+    """Yield the tasks that each of a method's waves still needs, for a `Scheduler`.
 
-    def __init__(self, bench: Bench, config: SearchConfig, seed: int, on_outcome: Callable[[], None]) -> None:
-        self._bench = bench
-        self._config = config
-        self._on_outcome = on_outcome
-        # Of the waves that are over.
-        self._outcomes: dict[Method, list[TrialOutcome]] = {method: [] for method in config.methods}
-        self._waves = {
-            method: _optuna_waves(method, config, seed, self._outcomes[method])
-            if _uses_optuna(method, config)
-            else _grid_waves(method, config)
-            for method in config.methods
-        }
-        self._current: dict[Method, list[Task]] = {}  # each method's wave
-        self._unfinished: list[Task] = []
-        self._waiting: list[Task] = []  # those of the unfinished that nobody has asked for yet
-        for method in reversed(config.methods):  # the slowest first
-            self._advance(method)
+    Args:
+        outcomes: empty at first. Those of each wave are appended once it is over.
+        on_skipped: is told how many of a wave's trials need not be run.
+    """
+    uses_optuna = _uses_optuna(method, config)
+    stops_early = config.early_stopping and method in _STRUCTURAL
+    for wave in _optuna_waves(method, config, seed, outcomes) if uses_optuna else _grid_waves(method, config):
+        bars = _bars(outcomes, len(bench.validation)) if stops_early else {}
+        tasks = [Task(trial, bars) for trial in wave]
+        # Optuna may suggest a trial twice.
+        missing = [task for index, task in enumerate(tasks) if task not in tasks[:index] and not bench.stored(task)]
+        on_skipped(len(tasks) - len(missing))
+        yield missing
+        outcomes += [_outcome(bench, task) for task in tasks]
 
-    @property
-    def finished(self) -> bool:
-        return not self._unfinished
 
-    @property
-    def outcomes(self) -> list[TrialOutcome]:
-        return [outcome for outcomes in self._outcomes.values() for outcome in outcomes]
+def _outcome(bench: Bench, task: Task) -> TrialOutcome:
+    if (outcome := bench.stored(task)) is None:
+        raise InputError(
+            f"{bench.output}: a worker stored a trial here, and this process cannot see it. "
+            "On a cluster, give an `output` on S3, or on a disk that all nodes share."
+        )
+    return outcome
 
-    def ask(self) -> Task | None:
-        """Return the next task, or None if nothing can start before a running one ends."""
-        return self._waiting.pop(0) if self._waiting else None
 
-    def tell(self, task: Task) -> None:
-        self._unfinished.remove(task)
-        self._on_outcome()
-        self._advance(task.trial.method)
-
-    def _advance(self, method: Method) -> None:
-        """Go through a method's waves, until one has a task that is unfinished."""
-        while not any(task.trial.method == method for task in self._unfinished):
-            self._outcomes[method] += map(self._outcome, self._current.pop(method, []))
-            if (wave := next(self._waves[method], None)) is None:
-                return
-            bars = self._bars(method)
-            self._current[method] = [Task(trial, bars) for trial in wave]
-            for task in self._current[method]:
-                if task in self._unfinished or self._bench.stored(task):  # Optuna may suggest a trial twice.
-                    self._on_outcome()
-                else:
-                    self._unfinished.append(task)
-                    self._waiting.append(task)
-
-    def _outcome(self, task: Task) -> TrialOutcome:
-        if (outcome := self._bench.stored(task)) is None:
-            raise InputError(
-                f"{self._bench.output}: a worker stored a trial here, and this process cannot see it. "
-                "On a cluster, give an `output` on S3, or on a disk that all nodes share."
-            )
-        return outcome
-
-    def _bars(self, method: Method) -> Curve:
-        """Return the earlier trials' median at each step, less a standard error: chance should not stop a trial."""
-        if not self._config.early_stopping or method not in _STRUCTURAL:
-            return {}
-        reached = defaultdict(list)
-        for outcome in self._outcomes[method]:
-            for step, accuracy in outcome.curve.items():
-                reached[step].append(accuracy)
-        bars = {}
-        for step, accuracies in reached.items():
-            if len(accuracies) >= _FEWEST_TO_JUDGE:
-                median = statistics.median(accuracies)
-                bars[step] = median - math.sqrt(median * (1 - median) / len(self._bench.validation))
-        return bars
+def _bars(earlier: Sequence[TrialOutcome], validation_examples: int) -> Curve:
+    """Return the earlier trials' median at each step, less a standard error: chance should not stop a trial."""
+    reached = defaultdict(list)
+    for outcome in earlier:
+        for step, accuracy in outcome.curve.items():
+            reached[step].append(accuracy)
+    bars = {}
+    for step, accuracies in reached.items():
+        if len(accuracies) >= _FEWEST_TO_JUDGE:
+            median = statistics.median(accuracies)
+            bars[step] = median - math.sqrt(median * (1 - median) / validation_examples)
+    return bars
 
 
 def count_trials(config: SearchConfig) -> int:
