@@ -289,7 +289,8 @@ def _results_read_as_input(config: Config) -> list[str]:
     ):
         names.append(results.LABEL_SPACE)
     with suppress(InputError):  # It may be missing, or be any file of that name.
-        if config_bytes(load_config(config.output / results.RESOLVED_CONFIG)) == config_bytes(config):
+        resolved = plan_run(load_config(config.output / results.RESOLVED_CONFIG)).config
+        if config_bytes(resolved) == config_bytes(config):
             names.append(results.RESOLVED_CONFIG)
     return names
 

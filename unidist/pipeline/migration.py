@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from unidist.config import Config
 from unidist.data.images.inspection import ImageFile
 from unidist.data.table import Arrays, digest_of
 from unidist.errors import InputError
@@ -12,28 +13,47 @@ from unidist.models import MODEL, WEIGHTS
 from unidist.parsing.text import parse_yaml, read_text
 from unidist.pipeline.provenance import Provenance, SplitDigest
 from unidist.pipeline.results import RESOLVED_CONFIG
+from unidist.state import STAGES
 from unidist.state.record import read_record
 from unidist.state.stage import Stage, checksum, fingerprint, read_manifests
 from unidist.storage import Location
 
+_TRAININGS = ("partitioned", "unified", "completed", "rows", "paused")
+
 
 def recovered_provenance(output: Location) -> Provenance:
     """Return as much of an output's provenance as its resolved config, its record and its stages tell."""
-    file = output / RESOLVED_CONFIG
+    file, record = output / RESOLVED_CONFIG, read_record(output)
+    is_earlier = record is not None and "background_share" not in record.config.get("train", {})
+    has_trained = is_earlier and any((output / STAGES / name).files() for name in _TRAININGS)
     try:
         config: Any = parse_yaml(read_text(file), file)
         datasets, cost = dict(config["datasets"]), config["unify"]["cost"]
     except (InputError, KeyError, TypeError, ValueError):  # It may be missing, or be any file of that name.
-        return Provenance()
-    record = read_record(output)
+        return Provenance(keeps_training_defaults=has_trained)
     trained_on = zip(datasets, _training_sets(output), strict=False)
     splits = {f"{name} train": SplitDigest(each["boxes"], each["pictures"]) for name, each in trained_on}
     return Provenance(
         address=record.config.get("output", "") if record else "",
         datasets=list(datasets),
         keeps_map_cost=cost == "map",
+        keeps_training_defaults=has_trained,
         splits={MODEL: splits} if splits else {},
     )
+
+
+def with_training_defaults(config: Config, provenance: Provenance) -> Config:
+    """Return the config with the defaults that its output's models were trained by, where it sets nothing else.
+
+    Today's defaults would choose other training images, and so every model would be trained again.
+    """
+    if not provenance.keeps_training_defaults:
+        return config
+    if "duplicates" not in config.model_fields_set:
+        config = config.model_copy(update={"duplicates": "warn"})
+    if "background_share" not in config.train.model_fields_set:
+        config = config.model_copy(update={"train": config.train.model_copy(update={"background_share": 0.0})})
+    return config
 
 
 def _training_sets(output: Location) -> list[dict[str, Any]]:

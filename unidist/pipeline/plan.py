@@ -14,6 +14,7 @@ from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
 from unidist.pipeline.history import earlier_config, read_provenance, space_in
+from unidist.pipeline.migration import with_training_defaults
 from unidist.pipeline.model_folder import read_model
 from unidist.state import STAGES
 from unidist.storage import Location
@@ -85,7 +86,7 @@ class Plan:
 def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
     """Plan a command. Under `auto` the partitioned model has a say if the command trains it, or the output has one."""
     provenance = read_provenance(config.output)
-    config = _in_order(config, provenance.datasets)
+    config = with_training_defaults(_in_order(config, provenance.datasets), provenance)
     if provenance.keeps_map_cost:
         config = _with_map_cost(config, config.output)
     cost = config.unify.cost
@@ -110,7 +111,7 @@ def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
 
 def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: bool = True) -> Plan:
     """Plan to add the one data set in `config` that the run in `base` lacks (the paper's Appendix B)."""
-    earlier = earlier_config(base)
+    config, earlier = with_training_defaults(config, read_provenance(config.output)), earlier_config(base)
     if trains and earlier and earlier.unify.cost == "map":
         config = _with_map_cost(config, base)
     unify = config.unify

@@ -27,5 +27,6 @@ class Provenance(msgspec.Struct):
     rules: str | None = None  # the content of the rules file, as JSON; None if that is not known
     datasets: list[str] = []  # all that the output has had, in the order in which they came
     keeps_map_cost: bool = False  # where `map` may have been the default that the config relies on
+    keeps_training_defaults: bool = False  # likewise, for the settings that choose a training's images
     partitioned: dict[str, str] = {}  # the digest of the partitioned model behind a result
     splits: dict[str, dict[str, SplitDigest]] = {}  # by result, then by the split's title

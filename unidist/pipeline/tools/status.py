@@ -94,8 +94,9 @@ def _present_data(output: Location) -> CheckedData | None:
     if config is None:
         return None
     try:
+        plan = plan_run(config)
         with reading(config) as workspace:
-            return load_data(workspace, config, fixed_labels=plan_run(config).earlier_labels)
+            return load_data(workspace, plan.config, fixed_labels=plan.earlier_labels)
     except UnidistError as error:
         log.info("Whether the data have changed is not known: %s", str(error).partition("\n")[0])
         return None
