@@ -3,103 +3,115 @@
 Usage: record_release.py FOLDER ARCHIVE, with the release first on PYTHONPATH. FOLDER is new, and its path is stored.
 """
 
+import io
 import json
 import os
-import subprocess
 import sys
 import tarfile
-import time
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import interface
-import numpy as np
+import pytest
+import torch
+import transformers
 import yaml
 
+from unidist.cli import main
 from unidist.config import Config
 from unidist.demo.datasets import write_demo
+from unidist.distributed.cluster import Cluster
 from unidist.storage import locate
 from unidist.uml.config import SweepConfig
 
-COMMAND = [sys.executable, "-m", "unidist"]
-SETS = ("orchard", "market", "shed")
+DECISIONS = """dataset,split,image,kind,label,suggested,score,x,y,width,height,decision
+orchard,val,val0000.png,missing-box,apple,,0.9,1,2,9,8,accept
+orchard,train,train0000.png,missing-box,apple,,0.6,3,4,9,8,reject
+"""
 
 
 def unidist(*arguments):
-    return subprocess.run([*COMMAND, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    with redirect_stdout(io.StringIO()) as printed, pytest.raises(SystemExit) as stop:
+        main(list(arguments))
+    assert not stop.value.code, arguments
+    return printed.getvalue()
+
+
+def write_model():
+    """A DETR with random weights, so narrow that several trained ones fit in the archive."""
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4, 4, 8, 8], depths=[1] * 4, layer_type="basic"
+    )
+    layers = {"d_model": 16, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "encoder_layers": 1, "decoder_layers": 2}
+    heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "num_queries": 12}
+    names = dict(enumerate(["apple", "crate", "comet"]))
+    config = transformers.DetrConfig(backbone_config=backbone, init_std=0.2, id2label=names, **layers, **heads)
+    transformers.AutoModelForObjectDetection.from_config(config).save_pretrained("data/start")
+    transformers.DetrImageProcessor().save_pretrained("data/start")
 
 
 def write_configs():
-    datasets = yaml.safe_load(write_demo(locate("data"), 0, {"train": 20, "val": 8}).read())["datasets"]
-    train = {"preset": "tiny", "steps": 500, "unified_steps": 40, "validate_every": 500, "workers": 1}
-    results = {name: {head: f"../run/predictions/{head}_on_{name}.json" for head in SETS} for name in SETS}
-    configs = {
-        "run": {
-            "datasets": datasets,
-            "unseen": {"guest": {"val": datasets["orchard"]["val"]}},
-            "train": train,
-            "unify": {"top_up": 10, "bootstrap": 20},
-        },
-        "results": {"datasets": {name: datasets[name] | {"predictions": results[name]} for name in SETS}},
-        "expanded": {"datasets": {"stall": datasets["market"]}, "train": train | {"checkpoint_seconds": 0}},
-        "sweep": {
-            "examples": {"features": "features.npz", "per_class": 8, "held_out": 4},
-            "validation": "seen",
-            "unseen": "c",
-            "search": {"trace": [10, 30], "ratio": [0.1]},
-            "experiments": {"seeds": 1, "sizes": [5], "matrix_size": 5},
-        },
+    datasets = yaml.safe_load(write_demo(locate("data"), 0, {"train": 8, "val": 4}).read())["datasets"]
+    Path("data/rules.yaml").write_text("format: 1\nforce: [[orchard:apple, market:gala]]\nnames: {market:gala: pome}\n")
+    orchard = json.loads(Path("data/orchard/train.json").read_text())
+    last = orchard["images"][-1]["id"]  # becomes an image without boxes
+    orchard["annotations"] = [box for box in orchard["annotations"] if box["image_id"] != last]
+    Path("data/orchard/train.json").write_text(json.dumps(orchard))
+    Path("data/decisions.csv").write_text(DECISIONS)
+    run = {
+        "datasets": {name: datasets[name] for name in ("orchard", "market")},
+        "parents": {"orchard:pear": "orchard:apple"},
+        "train": {"model": "./start", "image_size": 64, "steps": 6, "gpu": False, "workers": 1},
+        "unify": {"cost": "map", "rules": "rules.yaml", "actors": 0, "bootstrap": 0},
+        "complete": {"decisions": "decisions.csv"},
     }
-    configs["expanded"]["train"]["unified_steps"] = 150
-    for name, settings in configs.items():
+    halted = run | {"unify": run["unify"] | {"cost": "rules"}, "train": run["train"] | {"checkpoint_seconds": 0}}
+    for name, settings in (("run", run), ("halted", halted)):
         Path(f"{name}.yaml").write_text(yaml.safe_dump({"root": "data", "output": name} | settings, sort_keys=False))
 
 
-def write_features():
-    random = np.random.default_rng(0)
-    classes, domains = np.indices((3, 3, 16))[:2].reshape(2, -1)
-    features = random.normal(size=(len(classes), 6)) + 2 * np.eye(6)[classes] + np.eye(6)[3 + domains]
-    np.savez("data/features.npz", features=features, classes=classes, domains=np.array(list("abc"))[domains])
+def train_here(last_step=None):
+    """Have trainings run in this process, and be cut off once they report `last_step`."""
+
+    def report(step, _):
+        if step == last_step:
+            raise KeyboardInterrupt
+
+    Cluster.train = lambda _, loop, job, *__, **___: loop(job, "cpu", report)
+    Cluster.actors = lambda *_, **__: lambda call, shared, items: (call(shared, own) for own in items)
 
 
-def leave_a_checkpoint():
-    """Only the new rows train in an expansion, so its checkpoint adds little to the archive."""
-    process = subprocess.Popen([*COMMAND, "expand", "run", "expanded.yaml"])
-    while not list(Path("expanded").glob("stages/rows/*/checkpoints/step-000008*")):
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.terminate()
-    process.wait()
+def write_answers():
+    unidist(
+        "detect", "run", "data/orchard/images/val0000.png", "--threshold", "0", "--output", "answers/detections.json"
+    )
+    unidist("export", "run.yaml", "--output", "answers/export")
+    keys = {"run": interface.config_keys(Config), "sweep": interface.config_keys(SweepConfig)}
+    public = {"commands": interface.commands(), "config": keys, "python": interface.public_names()}
+    Path("answers/interface.json").write_text(json.dumps(public, indent=1))
+    Path("answers/status.json").write_text(unidist("status", "run", "--json"))
+
+
+def portable(member):
+    """Leave out a file's owner, and the export's links to the images."""
+    return None if member.issym() else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def record(folder, archive):
     folder.mkdir(parents=True)
     os.chdir(folder)
     write_configs()
-    write_features()
+    write_model()
+    train_here()
     unidist("run", "run.yaml")
-    unidist("predict", "run.yaml")
-    unidist("report", "results.yaml")
-    unidist("uml", "experiments", "sweep.yaml")
-    unidist("uml", "sweep", "sweep.yaml")
-    leave_a_checkpoint()
-    unidist("detect", "run", "data/shed/JPEGImages/val0000.png", "--output", "answers/detections.json")
-    unidist("export", "run.yaml", "--output", "answers/export")
-    unidist("solve", "run", "--output", "answers/solved")
     write_answers()
+    train_here(last_step=3)
+    with suppress(AssertionError, KeyboardInterrupt):
+        unidist("train", "halted.yaml")
+    assert list(Path("halted").glob("stages/unified/*/checkpoints/step-*"))
     with tarfile.open(archive, "w:xz", preset=9) as tar:
-        tar.add(".")
-
-
-def write_answers():
-    answers = {
-        "status.json": unidist("status", "run", "--json"),
-        "explain.txt": unidist("explain", "run.yaml", "orchard:apple", "market:gala"),
-        "classes.csv": unidist("uml", "classify", "sweep", "data/features.npz"),
-    }
-    keys = {"run": interface.config_keys(Config), "sweep": interface.config_keys(SweepConfig)}
-    public = {"commands": interface.commands(), "config": keys, "python": interface.public_names()}
-    for name, text in (answers | {"interface.json": json.dumps(public, indent=1)}).items():
-        Path("answers", name).write_text(text)
+        tar.add(".", filter=portable)
 
 
 if __name__ == "__main__":

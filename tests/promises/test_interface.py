@@ -9,9 +9,9 @@ from unidist.config import Config
 from unidist.uml.config import SweepConfig
 
 
-@pytest.fixture
-def released(release):
-    return json.loads((release / "answers/interface.json").read_text())
+@pytest.fixture(params=["release", "second_release"])
+def released(request):
+    return json.loads((request.getfixturevalue(request.param) / "answers/interface.json").read_text())
 
 
 def assert_still_takes(now, then, name):
@@ -23,7 +23,7 @@ def assert_still_takes(now, then, name):
 
 def test_every_command_takes_the_same_arguments_and_flags(released):
     commands = interface.commands()
-    assert len(released["commands"]) == 22
+    assert len(released["commands"]) in (22, 26)
     for name, then in released["commands"].items():
         now = commands[name]
         for argument, earlier in zip(now["arguments"], then["arguments"], strict=True):
@@ -39,6 +39,7 @@ def test_every_command_takes_the_same_arguments_and_flags(released):
 def test_every_config_key_takes_the_same_values(released, job, model):
     keys, then = interface.config_keys(model), released["config"][job]
     assert len(then) > 40
+    then.pop("identify_images", None)  # It is passed over: the stored resolved config, which has it, runs again.
     if job == "run":  # `map` gave wrong label spaces on photos. Stored runs keep it; see test_stored.py.
         then["unify.cost"]["default"] = keys["unify.cost"]["default"]
         then["duplicates"]["default"] = "separate"  # `warn` let scores be made on images that were trained on.

@@ -7,17 +7,9 @@ import pytest
 
 import unidist
 from tests.support import class_members, contents, modification_times
-from unidist.distributed.cluster import Cluster
 
 OF_CHECK = ("images", "adopted", "overlaps", "comparisons", "groups")
 RESULTS = ("label_space.json", "labels.csv", "merge_costs.csv", "relations.csv", "metrics.json", "correspondences.csv")
-
-
-@pytest.fixture
-def no_workers(monkeypatch):
-    """Nothing may be trained, predicted or fitted again."""
-    for method in ("train", "actors", "tune"):
-        monkeypatch.setattr(Cluster, method, lambda *_, **__: pytest.fail("work was done again"))
 
 
 @pytest.mark.parametrize(
