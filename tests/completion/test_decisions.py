@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.completion.test_export import HEADER
 from tests.support import coco, picture, write
 from unidist.completion.suggestions import Suggestion, read_decisions, suggestions_bytes
 from unidist.completion.vocabulary import Vocabulary
@@ -163,15 +164,26 @@ def test_damaged_categories_are_refused(site):
     assert (outcome.code, "line 2: `categories` is damaged" in outcome.err) == (2, True)
 
 
-def test_a_decision_follows_its_image_into_a_holdout(site):
-    write(site.folder / "yard/boxes.json", coco(LABELS["yard"], [(image, 1, CRATE) for image in range(1, 7)], 6))
-    rows = ["dataset,split,image,kind,label,suggested,score,x,y,width,height,decision"]
-    for image in range(1, 7):
-        pixels = np.random.default_rng(image).integers(256, size=(100, 100, 3), dtype=np.uint8)
-        Image.fromarray(pixels).save(site.folder / f"yard/{image}.png")
-        rows.append(f"yard,train,{image}.png,wrong-label,crate,bin,1,10,20,30,40,accept")
-    write(site.folder / "decisions.csv", "\n".join(rows))
-    decided = decided_splits(*site.opened(FIRST, site.setting, "datasets.yard.val={holdout: 0.5}"))
-    assert [decided["yard", split].targets.annotations.boxes.label.tolist() for split in ("train", "val")] == [
-        [1] * 3
-    ] * 2
+@pytest.mark.parametrize(
+    ("scenes_of_val", "sizes"),
+    [(None, (4, 4)), ((0, 20, 21, 22), (7, 4)), ((0, 1, 2, 3), (5, 3))],
+    ids=["held out", "left out", "split again"],
+)
+def test_a_decision_follows_its_image_between_splits(site, caplog, scenes_of_val, sizes):
+    """Both splits number their files from 1. Every box of the given training split is decided on."""
+    scenes = {"train": range(8), "val": scenes_of_val or ()}
+    for split, own in scenes.items():
+        boxes = [(image + 1, 1, (10, 20, 30, 40 + (split == "val"))) for image in range(len(own))]
+        write(site.folder / f"yard/{split}/boxes.json", coco(LABELS["yard"], boxes, len(own)))
+        for image, scene in enumerate(own, start=1):
+            pixels = np.random.default_rng(scene).integers(256, size=(100, 100, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(site.folder / f"yard/{split}/{image}.png")
+    rows = [f"yard,train,{image}.png,wrong-label,crate,bin,1,10,20,30,40,accept" for image in range(1, 9)]
+    write(site.folder / "decisions.csv", HEADER + "\n".join(rows))
+    val = f"{{annotations: {site.folder}/yard/val/boxes.json}}" if scenes_of_val else "{holdout: 0.5}"
+    splits = f"datasets.yard.train.annotations={site.folder}/yard/train/boxes.json", f"datasets.yard.val={val}"
+    decided = decided_splits(*site.opened(FIRST, site.setting, *splits))
+    for split, size in zip(scenes, sizes, strict=True):
+        boxes = decided["yard", split].targets.annotations.boxes
+        assert (len(boxes), boxes.label.tolist()) == (size, (boxes.xywh[:, 3] == 40).tolist())
+    assert "passed over" not in caplog.text

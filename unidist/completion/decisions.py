@@ -1,8 +1,11 @@
 """Applying what people have accepted and rejected. It changes the targets, and never a source file."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 import numpy as np
@@ -125,27 +128,49 @@ def by_split(
         own = [decision for decision in latest if decision.suggestion.split == named]
         if named not in dataset.splits:
             raise SourceError(file, f"the config has no {named} split of a data set '{dataset.name}'.", own[0].record)
-        places = _places(dataset, named)
-        finder = ImageFinder(places)
-        found = {decision: finder.find(decision.suggestion.image) for decision in own}
-        _pass_over(file, [each for each in own if found[each] is None], f"{dataset.name} {named} has no such image")
-        for decision, image in found.items():
-            if image is not None:
-                split, row = places[image]
-                images[split][decision] = row
+        paths = _paths_meant(dataset, named, {decision.suggestion.image for decision in own})
+        unknown = [decision for decision in own if decision.suggestion.image not in paths]
+        _pass_over(file, unknown, f"{dataset.name} {named} has no such image")
+        places = {
+            path: (name, row)
+            for name in sorted(dataset.splits, key=lambda name: name == named)  # A file may be in two.
+            for row, path in enumerate(_paths(dataset.splits[name]))
+        }
+        for decision in own:
+            if place := places.get(paths.get(decision.suggestion.image, "")):  # Else it was left out as a leak.
+                images[place[0]][decision] = place[1]
     for name, annotations in dataset.splits.items():
         yield name, Decided(annotations, vocabulary, images[name], file)
 
 
-def _places(dataset: Dataset, named: str) -> dict[str, tuple[str, int]]:
-    """Return the split and row of each image that may have been in a split: a holdout moves images between them."""
-    folder = dataset.splits[named].image_folder
-    others = [name for name, split in dataset.splits.items() if folder and split.image_folder == folder]
-    return {
-        file: (name, row)
-        for name in dict.fromkeys([*(name for name in others if name != named), named])
-        for row, file in enumerate(dataset.splits[name].images.file.to_pylist())
-    }
+def _paths_meant(dataset: Dataset, named: str, names: Iterable[str]) -> dict[str, str]:
+    """Return the path of each image that had one of these names in a split, in whichever split it is now.
+
+    A split that has taken images from another names its files from a folder above its own.
+    """
+    given = dataset.given or dataset.splits
+    home = given.get(named) or given["train"]
+    known, finder = set(chain(*map(_paths, given.values()))), ImageFinder(home.images.file.to_pylist())
+    own = _folder(home)
+    folders = [_folder(dataset.splits[named]), own, *map(str, PurePosixPath(own).parents)]
+    paths = {}
+    for name in names:
+        exact = (path for folder in folders if (path := _path(folder, name)) in known)
+        if path := next(exact, None) or ((alike := finder.find(name)) and _path(own, alike)):
+            paths[name] = path
+    return paths
+
+
+def _paths(split: Annotations) -> list[str]:
+    return [_path(_folder(split), name or "") for name in split.images.file.to_pylist()]
+
+
+def _folder(split: Annotations) -> str:
+    return (split.image_folder or split.source).path
+
+
+def _path(folder: str, name: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, name))
 
 
 def _pass_over(file: Location | None, decisions: Iterable[Decision], reason: str) -> None:

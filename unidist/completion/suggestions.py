@@ -43,8 +43,9 @@ class Suggestion(NamedTuple):
     ) -> "Suggestion":
         """`names` are `label` and `suggested`."""
         dataset, _, split_name = split.title.rpartition(" ")
-        box = (round(float(side), 2) for side in xywh)
-        return cls(dataset, split_name, split.images.file[image].as_py(), kind, *names, round(float(score), 4), *box)
+        x, y, width, height = (round(float(side), 2) for side in xywh)
+        file = split.images.file[image].as_py()
+        return cls(dataset, split_name, file, kind, *names, round(float(score), 4), x, y, width, height)
 
     @property
     def xywh(self) -> tuple[float, float, float, float]:

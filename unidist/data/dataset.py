@@ -34,6 +34,7 @@ class Dataset:
     splits: dict[str, Annotations]  # all on `labels`
     # The splits as they are when no image is opened, where that differs. A sample of these is the same either way.
     splits_by_name: dict[str, Annotations] | None = None
+    given: dict[str, Annotations] | None = None  # the splits before any image was held out, moved or left out
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -158,7 +159,8 @@ def _separated(
         is_same = all(
             np.array_equal(separation.side[rows], by_name.side[rows]) for rows in map(pool.rows, pool.keys(name))
         )
-        result.append(replace(dataset, splits=splits, splits_by_name=None if is_same else by_name.splits(name)))
+        splits_by_name = None if is_same else by_name.splits(name)
+        result.append(replace(dataset, splits=splits, splits_by_name=splits_by_name, given=dataset.splits))
     return result
 
 

@@ -31,8 +31,8 @@ def with_backgrounds(weights: Floats, is_background: Flags, most: float) -> Floa
 
     `most` is the largest share of the draws that the backgrounds may have together, below 1.
     """
-    total = weights.sum()
-    each = min(total / np.count_nonzero(weights), total * most / (1 - most) / max(is_background.sum(), 1))
+    total, count = weights.sum(), int(is_background.sum())
+    each = min(total / np.count_nonzero(weights), total * most / (1 - most) / max(count, 1))
     return np.where(is_background, each, weights)
 
 
