@@ -26,7 +26,7 @@ _WITH_REMOVABLE_ENTRIES = {"datasets", "unseen", "parents", "train", "sampling"}
 
 
 class Override(NamedTuple):
-    in_file: str  # as JSON: what the config's file had under this key
+    in_file: str  # as JSON: what the config's file had under this key; empty if it lacked the key's data set
     value: str  # as JSON, with absolute paths
 
 
@@ -85,7 +85,7 @@ class Config(JobConfig):
         inherited = {
             key: override
             for key, override in earlier.items()
-            if _json_at(key, in_file) == override.in_file
+            if _state_in_file(key, in_file) == override.in_file
             and not any(f"{key}.".startswith(f"{own}.") for own in self.overrides)
         }
         if not inherited:
@@ -183,7 +183,7 @@ def load_config(file: Location, overrides: Sequence[str] = ()) -> Config:
     resolved = config.model_dump(mode="json", by_alias=True)
     keys = (override.partition("=")[0] for override in overrides)
     config._source = ConfigSource(
-        file, {key: Override(_json_at(key, in_file), _json_at(key, resolved)) for key in keys}
+        file, {key: Override(_state_in_file(key, in_file), _json_at(key, resolved)) for key in keys}
     )
     return config if config.only is None else config.as_baseline(config.only)
 
@@ -266,6 +266,12 @@ def _apply(override: str, values: dict[str, Any]) -> None:
         values = values[parent]
     is_yaml = text.startswith(("[", "{", '"', "'")) or text in {"", "null"}
     values[last] = _typed(parse_yaml(text, f"'{override}'") if is_yaml else text)
+
+
+def _state_in_file(key: str, values: dict[str, Any]) -> str:
+    section, *path = key.split(".")
+    lacks_dataset = section in ("datasets", "unseen") and path and _json_at(f"{section}.{path[0]}", values) == "null"
+    return "" if lacks_dataset else _json_at(key, values)
 
 
 def _json_at(key: str, values: Any) -> str:

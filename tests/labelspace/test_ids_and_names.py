@@ -129,6 +129,7 @@ STRAY, FOX = ("stray", "c:puss"), ("fox", "c:fox")
         ("force=[]", [FELINE, BIRD, CANINE, STRAY, FOX]),
         ("force=[[b:kitty, c:puss]]", [(*FELINE, "c:puss"), BIRD, CANINE, FOX]),
         ("forbid=[[a:dog, b:hound]]", [FELINE, BIRD, CANINE[:2], STRAY, FOX, ("hound", "b:hound")]),
+        ("names={c:fox: bird}", [FELINE, ("bird", "c:fox"), CANINE, STRAY]),
         ("names={c:fox: vixen}", [FELINE, BIRD, CANINE, STRAY, ("vixen", "c:fox")]),
     ],
 )

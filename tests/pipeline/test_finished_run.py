@@ -92,18 +92,64 @@ def test_another_order_of_the_data_sets_trains_nothing(cli, release, monkeypatch
 def test_changed_boxes_make_results_stale_and_the_model_is_still_scored(cli, release):
     config, run = release / "run.yaml", release / "run"
     move_a_box(release / "data/orchard/train.json")
-    assert stale(cli, run).startswith("model/ is stale: the boxes or images of orchard train have changed.")
+    assert stale(cli, run).startswith(
+        "model/ is stale: it was not made from the present boxes and images of orchard train."
+    )
     outcome = cli("evaluate", config)
     assert (outcome.code, "model/ is stale" in outcome.err) == (0, True), outcome.err
 
     scores = json.loads((run / "metrics.json").read_text())
     move_a_box(release / "data/orchard/val.json")
-    assert "metrics.json is stale: the boxes or images of orchard val" in stale(cli, run)
+    assert "metrics.json is stale: it was not made from the present boxes and images of orchard val" in stale(cli, run)
     assert cli("evaluate", config).code == 0
     assert "metrics.json" not in stale(cli, run)
     now = json.loads((run / "metrics.json").read_text())
     assert (now["unified"]["shed"], now["partitioned"].keys()) == (scores["unified"]["shed"], now["unified"].keys())
     assert now["unified"]["orchard"] != scores["unified"]["orchard"]
+
+
+def test_scoring_fewer_data_sets_keeps_the_thresholds_and_the_rest_is_missed(cli, release):
+    config, run = release / "run.yaml", release / "run"
+    assert cli("evaluate", config).code == 0
+    model = contents(run / "model")
+    assert cli("evaluate", config, "datasets.shed=").code == 0
+    assert contents(run / "model") == model
+    assert "present boxes and images of shed val" in cli("report", config).err
+
+
+def test_status_sees_the_data_of_the_last_command(cli, release):
+    corrected = shutil.copy(release / "data/orchard/val.json", release / "data/orchard/corrected.json")
+    move_a_box(corrected)
+    assert cli("evaluate", release / "run.yaml", f"datasets.orchard.val.annotations={corrected}").code == 0
+    assert stale(cli, release / "run") == ""
+
+
+def test_an_earlier_override_does_not_outlive_its_data_set_or_need_its_file(cli, release):
+    config, table = release / "results.yaml", write(release / "table.csv", "orchard,market\napple,gala\n")
+    assert cli("unify", config, "datasets.shed.drop=[windfall]", f"label_space={table}").code == 0
+    datasets = yaml.safe_load(config.read_text())["datasets"]
+    edit(config, datasets={name: {"val": datasets[name]["val"]} for name in ("orchard", "market")})
+    table.unlink()
+    outcome = cli("report", config)
+    assert (outcome.code, "10 labels make 9 classes" in outcome.out) == (0, True), outcome.err
+
+
+def test_an_export_follows_a_config_that_gives_classes_otherwise(cli, release):
+    config = release / "results.yaml"
+    edit(config, label_space=str(write(release / "table.csv", "orchard,market\napple,gala\n")))
+    assert cli("unify", config).code == 0
+    edit(config, label_space=None, unify={"cost": "map"})
+    assert "is stale" in cli("export", config, "--output", release / "learned").err
+    assert len(class_members(release / "learned/label_space.json")) == 5
+
+    start = (f"train.start={release / 'run'}", "unify.names={orchard:pear: poire}")
+    assert cli("export", config, *start, "--output", release / "named").code == 0
+    assert "poire" in (release / "named/label_space.json").read_text()
+
+
+def test_explain_says_if_the_published_classes_are_others(cli, release):
+    assert cli("solve", release / "run", "--output", release / "run", "--lambda", 0).code == 0
+    assert "has them apart" in cli("explain", release / "run.yaml", "orchard:pear", "market:conference").out
 
 
 def test_a_model_is_not_scored_on_images_that_it_may_have_trained_on(cli, release):

@@ -148,7 +148,7 @@ class Project:
         self.call("expand", self.run, config)
         expanded = contents(self.folder / f"more{self.count}/model")
         assert classes(self.folder / f"more{self.count}")[0][0] == self.model[1][0][0]
-        for command, code in (("run", 2), ("unify", 2), ("report", 0), ("evaluate", 0)):
+        for command, code in (("run", 2), ("train", 2), ("unify", 2), ("report", 0), ("evaluate", 0)):
             assert self.cli(command, config).code == code
         assert contents(self.folder / f"more{self.count}/model") == expanded
 

@@ -13,11 +13,11 @@ def successors(earlier: LabelSpace, space: LabelSpace) -> dict[int, int]:
     """Match the ids of `earlier` one to one with those of `space`.
 
     Classes that share the most labels are matched first. Where that is a tie, the label that gave the earlier class
-    its name decides. Classes without labels are matched by name.
+    its name decides. A class without labels is matched by its name, before all others.
     """
     class_of = dict(zip(space.labels, space.class_ids(space.labels), strict=True))
     same_label = align(earlier, space)
-    empty = {unified.name: new for new, unified in enumerate(space.classes) if not unified.members}
+    named = {unified.name: new for new, unified in enumerate(space.classes)}
     shared: Counter[tuple[int, int]] = Counter()
     namesakes = set()
     for old, unified in enumerate(earlier.classes):
@@ -25,8 +25,8 @@ def successors(earlier: LabelSpace, space: LabelSpace) -> dict[int, int]:
             shared[old, class_of[same_label[member]]] += 1
             if member.name == unified.name:
                 namesakes.add((old, class_of[same_label[member]]))
-        if not unified.members and unified.name in empty:
-            shared[old, empty[unified.name]] += 1
+        if not unified.members and unified.name in named:
+            shared[old, named[unified.name]] = len(class_of) + 1
     matches: dict[int, int] = {}
     taken = set()
     for old, new in sorted(shared, key=lambda pair: (-shared[pair], pair not in namesakes, pair)):

@@ -14,7 +14,7 @@ from unidist.labelspace.space import LabelSpace
 from unidist.models import CONFIG, MODEL
 from unidist.pipeline.history import earlier_config, read_provenance
 from unidist.pipeline.plan import Plan, plan_run
-from unidist.pipeline.results import EXPANSION, LABEL_SPACE, METRICS
+from unidist.pipeline.results import EXPANSION, LABEL_SPACE, METRICS, TUNED_SPACE
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.label_space import given_space, learn_space, model_behind_costs, with_given_rules
 from unidist.pipeline.stages.models import ModelStage, merged_model
@@ -89,10 +89,10 @@ class FinishedRun:
 
     def unmet_settings(self) -> str | None:
         """Return a sentence if the config now asks for another label space than the published one."""
-        if self.plan.config.label_space is None:
+        if self.plan.learns:
             keys = self._changed_settings()
         else:
-            keys = ["label_space"] if _differ(given_space(self.plan, self.data), self.space) else []
+            keys = ["label_space or rules"] if _differ(self._given, self.space) else []
         advice = f"`unidist {'expand' if self.is_expansion else 'unify'}` brings it up to date."
         return f"{LABEL_SPACE} is stale: it does not follow this config's {', '.join(keys)}. {advice}" if keys else None
 
@@ -106,7 +106,7 @@ class FinishedRun:
         if self.is_expansion:
             return self.space
         if not self.plan.learns:
-            return given_space(self.plan, self.data) if unmet else self.space
+            return self._given
         if unmet or LABEL_SPACE in stale:
             try:
                 space = self._learned(self.plan).space
@@ -116,6 +116,15 @@ class FinishedRun:
                 log.warning("The export has the %d classes that `unidist unify` would give.", len(space.classes))
                 return space
         return with_given_rules(self.space, self.plan, self.data)
+
+    @cached_property
+    def _given(self) -> LabelSpace:
+        """The label space of a plan that learns none. The published one stands in for a source that is gone since."""
+        source = _source_of_classes(self.plan.config)
+        is_gone = source and not (source.is_file() or source.is_folder())
+        if is_gone and self.earlier and source == _source_of_classes(self.earlier):
+            return with_given_rules(self.space, self.plan, self.data)
+        return given_space(self.plan, self.data)
 
     def _learned(self, plan: Plan) -> Review:
         model = model_behind_costs(self.workspace, plan, self.data)
@@ -131,10 +140,13 @@ class FinishedRun:
 
         Where that one's overrides are not known, a setting that this config does not state may have been one.
         """
-        if self.earlier is None or not self.plan.learns:
+        if self.earlier is None:
             return []
         settings, rules = self.plan.config.unify, read_provenance(self.output).rules
-        knows_overrides = rules is not None and self.earlier.label_space is None and not self.is_expansion
+        source = _source_of_classes(self.earlier)
+        if rules is not None and source and source.name != TUNED_SPACE:
+            return ["unify.cost"]  # Its classes were given, and are now to be learned.
+        knows_overrides = rules is not None and not source and not self.is_expansion
         ignored = _WITHOUT_SAY_IN_CLASSES | ({"descriptions"} if self.is_expansion else set())
         now = settings.model_dump(by_alias=True, exclude=ignored, exclude_unset=not knows_overrides)
         before = self.earlier.unify.model_dump(by_alias=True)
@@ -142,6 +154,10 @@ class FinishedRun:
         if rules not in (None, self.plan.read_rules_file().model_dump_json()) and (settings.rules or knows_overrides):
             changed.append("rules")
         return [f"unify.{key}" for key in changed]
+
+
+def _source_of_classes(config: Config) -> Location | None:
+    return config.train.start or config.label_space
 
 
 def _differ(one: LabelSpace, other: LabelSpace) -> bool:

@@ -4,6 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
 from unidist.config import Config, Override, load_config
 from unidist.console import log
 from unidist.errors import InputError
@@ -12,15 +14,16 @@ from unidist.models import MODEL
 from unidist.parsing.text import parse_yaml, read_text
 from unidist.pipeline.migration import recovered_provenance
 from unidist.pipeline.provenance import Provenance
-from unidist.pipeline.publish import read_ledger
+from unidist.pipeline.publish import FILE, read_ledger
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
+from unidist.state.record import read_record
 from unidist.storage import Location, locate
 
 _OF_PLACE = ("output.", "root.", "cluster.", "train.gpu.", "train.workers.", "unify.actors.")
 
 
 def read_provenance(output: Location) -> Provenance:
-    ledger = read_ledger(output)
+    ledger = read_ledger(output) if (output / FILE).is_file() else None
     return ledger.provenance if ledger and ledger.provenance else recovered_provenance(output)
 
 
@@ -51,6 +54,16 @@ def earlier_config(output: Location) -> Config | None:
     except InputError as error:
         log.warning("%s So the settings behind that label space are not known.", error)
         return None
+
+
+def last_config(output: Location) -> Config | None:
+    """Return the config of the last command that worked on an output, if that was a detection job."""
+    record = read_record(output)
+    values = {key: value for key, value in record.config.items() if key in Config.model_fields} if record else {}
+    with suppress(ValidationError):
+        moved = _moved(values, values.get("output", ""), output)
+        return Config.model_validate(moved | {"output": output}, context=output)
+    return None
 
 
 def lasting_overrides(config: Config) -> dict[str, Override]:

@@ -26,7 +26,7 @@ from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_detector
 from unidist.pipeline.plan import Plan, plan_expansion, plan_run
 from unidist.pipeline.stages.check import CheckedData, load_data
-from unidist.pipeline.stages.evaluation import find_correspondences
+from unidist.pipeline.stages.evaluation import choose_thresholds, find_correspondences
 from unidist.pipeline.stages.label_space import (
     finished_partitioned_model,
     model_behind_costs,
@@ -59,7 +59,6 @@ from unidist.pipeline.steps import (
     publish_scores,
     remember_training,
     report_on,
-    thresholds_of_base,
     unify_labels,
 )
 from unidist.pipeline.workspace import Workspace, working_on
@@ -131,23 +130,25 @@ def unify(config: Config, *, overwrite: bool = False) -> LabelSpace:
     names = (*results.OF_LABEL_SPACE, results.REPORT)
     with _started(plan, "unify", names, overwrite, images=_opens_images(plan)) as (workspace, plan, data):
         _, review = unify_labels(workspace, plan, data, model_behind_costs(workspace, plan, data))
-        return report_on(FinishedRun(workspace, plan, data), review).space
+        return report_on(FinishedRun(workspace, plan, data), review, None).space
 
 
 def evaluate(config: Config, *, overwrite: bool = False) -> JobResult:
     """Score the published model and those that led to it, and write the report."""
     with _finished_run(config, "evaluate", results.OF_EVALUATION, overwrite, images=True) as (finished, review):
-        models = finished.models()
-        fixed = thresholds_of_base(finished) if finished.is_expansion else []
-        metrics = publish_scores(finished.workspace, finished.plan.config, finished.data, models, fixed)
-        report_on(finished, review)
+        workspace, data, models = finished.workspace, finished.data, finished.models()
+        # Thresholds that were chosen on more data sets than this config has are the better ones.
+        has_all = set(models[-1].space.datasets) <= {dataset.name for dataset in data.datasets}
+        thresholds = choose_thresholds(workspace, data, models[-1], []) if has_all else None
+        metrics = publish_scores(workspace, finished.plan.config, data, models, thresholds)
+        report_on(finished, review, finished.unmet_settings())
         return JobResult(finished.space, metrics)
 
 
 def report(config: Config, *, overwrite: bool = False) -> JobResult:
     """Write the report on the published results."""
     with _finished_run(config, "report", (), overwrite, images=False) as (finished, review):
-        return report_on(finished, review)
+        return report_on(finished, review, finished.unmet_settings())
 
 
 def audit(config: Config, *, overwrite: bool = False) -> "Audit":
@@ -168,7 +169,7 @@ def audit(config: Config, *, overwrite: bool = False) -> "Audit":
         proposals = list(found.completion.suggestions()) if found.completion else None
         splits = splits_with(workspace.output, results.LABEL_ISSUES, data)
         workspace.publish(audit_results(found.notes, found.issues, proposals), space_digest(space), splits=splits)
-        report_on(finished, review)
+        report_on(finished, review, finished.unmet_settings())
         return found
 
 
@@ -235,7 +236,7 @@ def _started(
 ) -> Iterator[tuple[Workspace, Plan, CheckedData]]:
     """Begin a command that may publish the results with these `names`, and end it by saying what is stale."""
     config = plan.config
-    if results.LABEL_SPACE in names and not overwrite:
+    if (trains or results.LABEL_SPACE in names) and not overwrite:
         _refuse_to_shrink_expansion(plan, command)
     inputs, provenance = _results_read_as_input(config), read_provenance(config.output)
     with working_on(config, command, names, seeds={"train": config.train.seed}, overwrite=overwrite, inputs=inputs) as (

@@ -5,10 +5,10 @@ from unidist.data.checks.problems import KEPT_PER_KIND, SHOWN_PER_KIND, Problem
 from unidist.data.dataset import Dataset
 from unidist.data.labels import find_label
 from unidist.errors import InputError, SourceError
-from unidist.pipeline.history import with_earlier_overrides
+from unidist.pipeline.history import space_in, with_earlier_overrides
 from unidist.pipeline.jobs import prepare
 from unidist.pipeline.plan import plan_run
-from unidist.pipeline.results import EXPANSION, REVIEW
+from unidist.pipeline.results import EXPANSION, LABEL_SPACE, REVIEW
 from unidist.pipeline.stages.check import check_data
 from unidist.pipeline.stages.detections import check_result_files
 from unidist.pipeline.stages.label_space import learn_space, model_behind_costs
@@ -46,4 +46,12 @@ def explain(config: Config, first: str, second: str) -> list[str]:
         if pair[0] == pair[1]:
             raise InputError(f"explain: '{first}' and '{second}' are the same label. Name two.")
         learned = learn_space(workspace, plan, data, model_behind_costs(workspace, plan, data))
-    return learned.review.explainer.lines(*pair)
+    lines, labels = learned.review.explainer.lines(*pair), [data.labels[position] for position in pair]
+    published = space_in(config.output)
+    if published and set(labels) <= set(published.labels):
+        then, now = (len(set(space.class_ids(labels))) == 1 for space in (published, learned.review.space))
+        if then != now:
+            lines.append(
+                f"That is by this config. The published {LABEL_SPACE} has them {'merged' if then else 'apart'}."
+            )
+    return lines

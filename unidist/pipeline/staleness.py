@@ -12,7 +12,7 @@ from unidist.models import CONFIG, MODEL
 from unidist.pipeline.history import read_provenance, space_in
 from unidist.pipeline.provenance import Provenance, SplitDigest
 from unidist.pipeline.publish import FILE, read_ledger
-from unidist.pipeline.results import CORRESPONDENCES, LABEL_ISSUES, LABEL_SPACE, METRICS, PREDICTIONS
+from unidist.pipeline.results import CORRESPONDENCES, EXPANSION, LABEL_ISSUES, LABEL_SPACE, METRICS, PREDICTIONS
 from unidist.pipeline.stages.check import CheckedData
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
@@ -97,11 +97,17 @@ def _against_space(output: Location, space: LabelSpace, made_for: Mapping[str, s
 def _against_data(output: Location, provenance: Provenance, data: CheckedData) -> Iterator[tuple[str, str]]:
     for result, (kinds, advice) in _MADE_FROM.items():
         then, place = provenance.splits.get(result, {}), output / result
-        known = [split for split in _opened_splits(data, kinds) if split.title in then]
-        changed = [split.title for split in known if not then[split.title].fits(split)]
+        splits = list(_opened_splits(data, kinds))
+        changed = [split.title for split in splits if split.title in then and not then[split.title].fits(split)]
+        if then and not (output / EXPANSION).is_file():  # An expansion sees only its new data set.
+            own = {split.title for kind in kinds for split in data.splits(kind).values()}
+            changed += [split.title for split in splits if split.title in own - then.keys()]
         if changed and (place.is_file() or place.is_folder()):
             name = result if place.suffix else f"{result}/"
-            yield result, f"{name} is stale: the boxes or images of {some(changed)} have changed. {advice}"
+            yield (
+                result,
+                f"{name} is stale: it was not made from the present boxes and images of {some(changed)}. {advice}",
+            )
 
 
 def _opened_splits(data: CheckedData, kinds: tuple[str, ...]) -> Iterator[Annotations]:

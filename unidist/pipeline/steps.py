@@ -84,30 +84,23 @@ def remember_training(workspace: Workspace, config: Config) -> None:
     workspace.publish({}, overrides=others | own)
 
 
-def thresholds_of_base(expansion: FinishedRun) -> list[float]:
-    """Return the thresholds of the classes that an expansion took over. They come first."""
-    model, new = read_model(expansion.output), (expansion.earlier or expansion.plan.config).datasets
-    added = [each for each in model.space.classes if each.members and each.members[0].dataset in new]
-    return model.thresholds[: len(model.thresholds) - len(added)]
-
-
 def publish_scores(
-    workspace: Workspace, config: Config, data: CheckedData, models: Sequence[ModelStage], fixed: Sequence[float]
+    workspace: Workspace, config: Config, data: CheckedData, models: Sequence[ModelStage], thresholds: bytes | None
 ) -> dict[str, Any]:
-    """Publish the scores of `models`, and the thresholds of the last, of which the first are `fixed`."""
+    """Publish the scores of `models`, with the `thresholds` of the last. None leaves those as they are."""
     evaluation = evaluate_models(workspace, config, data, models)
-    thresholds = choose_thresholds(workspace, data, models[-1], fixed)
     files = evaluation.files() | ({results.MODEL_THRESHOLDS: thresholds} if thresholds else {})
     splits = splits_with(workspace.output, results.METRICS, data, masks=models[-1].has_masks)
     workspace.publish(files, space_digest(models[-1].space), splits=splits)
     return evaluation.metrics
 
 
-def report_on(finished: FinishedRun, review: Review | None) -> JobResult:
+def report_on(finished: FinishedRun, review: Review | None, unmet: str | None) -> JobResult:
+    """Publish the report on a run's results. `unmet` is the sentence on settings that they do not follow."""
     workspace, metrics, models = finished.workspace, finished.metrics(), []
     with suppress(InputError):  # The scores are worth showing even without the model's samples.
         models = finished.models() if metrics else []
-    if unmet := finished.unmet_settings():
+    if unmet:
         log.warning("%s: %s", finished.output, unmet)
     page = render_report(workspace, finished.plan.config, finished.data, finished.space, review, models, metrics, unmet)
     workspace.publish({results.REPORT: page})
@@ -124,8 +117,12 @@ def evaluate_and_report(
     unscored: Sequence[ModelStage] = (),
 ) -> JobResult:
     """Publish the scores of `models`, if there are any, and the report. It also shows the losses of the `unscored`."""
-    fixed = read_model(plan.base).thresholds if plan.base and models else []
-    metrics = publish_scores(workspace, plan.config, data, models, fixed) if models else {}
+    metrics = {}
+    if models:
+        thresholds = choose_thresholds(
+            workspace, data, models[-1], read_model(plan.base).thresholds if plan.base else []
+        )
+        metrics = publish_scores(workspace, plan.config, data, models, thresholds)
     workspace.publish(
         {results.REPORT: render_report(workspace, plan.config, data, space, review, [*unscored, *models], metrics)}
     )

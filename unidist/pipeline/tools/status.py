@@ -9,9 +9,9 @@ from typing import Any
 from unidist.console import Activity, log
 from unidist.errors import SourceError, UnidistError
 from unidist.parsing.json_files import read_json
-from unidist.pipeline.history import earlier_config, read_provenance
+from unidist.pipeline.history import last_config, read_provenance
 from unidist.pipeline.plan import plan_run
-from unidist.pipeline.results import METRICS, SWEEP
+from unidist.pipeline.results import LABEL_SPACE, METRICS, SWEEP
 from unidist.pipeline.stages.check import CheckedData, load_data
 from unidist.pipeline.staleness import stale_results
 from unidist.pipeline.workspace import reading
@@ -89,13 +89,14 @@ def _state(holder: lease.Holder | None, last: record.Record | None) -> str:
 
 
 def _present_data(output: Location) -> CheckedData | None:
-    """Return the data behind an output's model, scores or audit as they are now, if they can be read from here."""
-    config = earlier_config(output) if read_provenance(output).splits else None
+    """Return the data that the last command had as they are now, if they can be read from here."""
+    config = last_config(output) if (output / LABEL_SPACE).is_file() else None
     if config is None:
         return None
     try:
         with reading(config) as workspace:
-            return load_data(workspace, config, fixed_labels=plan_run(config).earlier_labels)
+            images = bool(read_provenance(output).splits)
+            return load_data(workspace, config, images=images, fixed_labels=plan_run(config).earlier_labels)
     except UnidistError as error:
         log.info("Whether the data have changed is not known: %s", str(error).partition("\n")[0])
         return None
