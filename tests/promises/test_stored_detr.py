@@ -1,6 +1,7 @@
 """What commit 484443e stored opens whole: a DETR's run with parents, rules and decisions, and a halted training."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -82,3 +83,11 @@ def test_another_run_goes_on_from_the_model(cli, second_release, without_ray):
     assert outcome.code == 0, outcome.err
     old, new = (class_members(second_release / name / "model/label_space.json") for name in ("run", "on"))
     assert old == new
+
+
+def test_a_stored_run_does_not_keep_the_default_that_let_splits_leak(cli, second_release, tmp_path):
+    images = second_release / "data/orchard/images"
+    shutil.copy(images / "val0000.png", images / "train0001.png")
+    assert cli("export", second_release / "run.yaml", "--output", tmp_path / "export").code == 0
+    exported = (tmp_path / "export/orchard/train.json").read_text()
+    assert ("train0000.png" in exported, "train0001.png" in exported) == (True, False)

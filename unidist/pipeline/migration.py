@@ -46,11 +46,10 @@ def with_training_defaults(config: Config, provenance: Provenance) -> Config:
     """Return the config with the defaults that its output's models were trained by, where it sets nothing else.
 
     Today's defaults would choose other training images, and so every model would be trained again.
+    `duplicates` is not kept: a model that was trained on its own test images has to be.
     """
     if not provenance.keeps_training_defaults:
         return config
-    if "duplicates" not in config.model_fields_set:
-        config = config.model_copy(update={"duplicates": "warn"})
     if "background_share" not in config.train.model_fields_set:
         config = config.model_copy(update={"train": config.train.model_copy(update={"background_share": 0.0})})
     return config
