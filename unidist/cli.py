@@ -4,9 +4,11 @@ import io
 import signal
 import sys
 import warnings
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from unidist.commands.audit import audit
 from unidist.commands.check import check
@@ -38,17 +40,42 @@ from unidist.console import log, show_logs
 from unidist.errors import InputError, UnidistError
 from unidist.version import __version__
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    *(demo, init, run, check, train, predict, unify, solve, score, evaluate, report, status),
-    *(detect, deploy, explain, expand, compare, convert, audit, export, tune, doctor),
-):
-    app.add_typer(command)
-
-uml = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+uml = typer.Typer(
+    name="uml",
+    help="Learn a metric that carries over to unseen data sets.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 for command in (fetch, sweep, classify, experiments):
     uml.add_typer(command)
-app.add_typer(uml, name="uml", help="Learn a metric that carries over to unseen data sets.")
+
+_BY_JOB = {
+    "From data sets to a detector": (init, check, unify, run, demo),
+    "Use a detector": (detect, deploy, score),
+    "Mend and export the data": (audit, export),
+    "Work on a label space": (report, explain, expand, compare, convert),
+    "Improve and watch a training": (tune, status, doctor),
+    "The papers' steps, one by one": (train, predict, solve, evaluate, uml),
+}
+
+
+class _CommandsByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, apps in _BY_JOB.items():
+            commands = map(typer.main.get_command, apps)
+            with formatter.section(job):
+                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(limit=120)) for each in commands])
+
+
+app = typer.Typer(
+    cls=_CommandsByJob,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in chain(*_BY_JOB.values()):
+    app.add_typer(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -3,7 +3,7 @@ from unidist.commands import ConfigFile, Overrides, Overwrite, command, read_con
 
 @command("unidist report farm.yaml")
 def report(config: ConfigFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
-    """Write report.html, with as much as has been done, and show the classes."""
+    """Write report.html on the published results, and show the classes."""
     from unidist.pipeline import jobs
     from unidist.report.terminal import print_run
 
