@@ -32,7 +32,7 @@ from unidist.data.settings import DatasetConfig
 from unidist.data.targets import Targets
 from unidist.demo.scenes import SIDE, THINGS, draw_scene
 from unidist.models.cascade_rcnn.model import CascadeRCNN
-from unidist.models.protocol import LOSSES, Example
+from unidist.models.protocol import Example
 from unidist.storage import locate
 from unidist.training.examples import ExampleLoader, Loading, TrainingSet
 from unidist.training.loop import TrainingJob, train
@@ -97,7 +97,7 @@ class ForDetectron2(torch.nn.Module):
         ]
         device = next(self.parameters()).device.type
         with torch.autocast(device, self.precision, enabled=self.precision != torch.float32):
-            return dict(zip(LOSSES, self.model(examples)[0] / len(records), strict=True))
+            return {name: loss.sum() / len(records) for name, loss in self.model(examples).items()}
 
 
 def peer(job: TrainingJob, folder: str, device: str) -> SimpleTrainer:

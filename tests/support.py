@@ -81,6 +81,10 @@ def kill_after(changes, kind, patch):
     patch.setattr(kind, "delete", counted(kind.delete))
 
 
+def total_loss(losses):
+    return sum(loss.sum() for loss in losses.values())
+
+
 def write(file, content):
     """Write text or bytes as they are, and anything else as the JSON or YAML that the name asks for."""
     if not isinstance(content, str | bytes):

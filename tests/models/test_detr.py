@@ -10,10 +10,10 @@ from torchvision.ops import box_convert, generalized_box_iou
 
 import unidist
 from tests.models.family import KINDS, NAMES, publish_model
-from tests.support import write
+from tests.support import total_loss, write
 from unidist.data.labels import Label
 from unidist.labelspace.space import partitioned_space
-from unidist.models.architecture import Rivalry
+from unidist.models.architecture import SoftmaxGroups
 from unidist.models.detr.loading import pretrained_detr, trained_classes
 from unidist.models.detr.loss import cheapest_matches, matching_cost, set_loss
 from unidist.models.protocol import Example
@@ -88,27 +88,27 @@ def test_stored_features_and_batches_give_the_answer_of_one_image(model, pixels)
 
 
 def test_appended_rows_leave_the_scores_of_the_old_ones(model, pixels):
-    appended = append_rows(model, merge_rows(model, [(0,)]), model.rivalry.with_loners(4))
+    appended = append_rows(model, merge_rows(model, [(0,)]), model.softmax_groups.extended(4))
     torch.testing.assert_close(answer(appended, pixels)[1][:, :3], answer(model, pixels)[1])
 
 
 def test_a_parent_takes_no_score_from_its_child(pixels, tmp_path):
     model = pretrained_detr(str(publish_model("detr", tmp_path)), 64, "all")
-    alone, rivals, kin = (
-        answer(merge_rows(model, rows, rivalry), pixels)[1][:, 0]
-        for rows, rivalry in (([(0,)], None), ([(0,), (0,)], None), ([(0,), (0,)], Rivalry([0, 0], [[1], []])))
+    alone, competing, related = (
+        answer(merge_rows(model, rows, groups), pixels)[1][:, 0]
+        for rows, groups in (([(0,)], None), ([(0,), (0,)], None), ([(0,), (0,)], SoftmaxGroups([0, 0], [[1], []])))
     )
-    torch.testing.assert_close(kin, alone)
-    torch.testing.assert_close(rivals, alone / (1 + alone))
+    torch.testing.assert_close(related, alone)
+    torch.testing.assert_close(competing, alone / (1 + alone))
 
 
 def test_an_image_gives_no_loss_to_classes_that_its_data_set_does_not_label(model, make_job):
     job = make_job(architecture=model.architecture)
     example = ExampleLoader(job.sets, 11, job.recipe).example(0, 0)
     is_judged = example.rules[-1] == 0
-    by_dataset = Rivalry(is_judged.int().tolist(), [[]] * 11)
+    by_dataset = SoftmaxGroups(is_judged.int().tolist(), [[]] * 11)
     model = merge_rows(model, [(row % 3,) for row in range(11)], by_dataset).train()
-    model([example])[0].sum().backward()
+    total_loss(model([example])).backward()
     for classifier in model.network.classifiers():
         assert torch.equal(classifier.weight.grad.abs().sum(dim=1) > 0, is_judged)
 
@@ -117,7 +117,7 @@ def test_where_all_classes_compete_the_background_moves_only_the_judged_ones(mod
     job = make_job(architecture=model.architecture)
     example = ExampleLoader(job.sets, 11, job.recipe).example(0, 0)
     model = merge_rows(model, [(row % 3,) for row in range(11)]).train()
-    model([replace(example, corners=example.corners[:0], classes=example.classes[:0])])[0].sum().backward()
+    total_loss(model([replace(example, corners=example.corners[:0], classes=example.classes[:0])])).backward()
     for classifier in model.network.classifiers():
         assert (classifier.bias.grad[example.rules[-1] != 0] == 0).all()
         assert classifier.bias.grad[example.rules[-1] == 0].sum() > 0
@@ -158,7 +158,7 @@ def test_a_resumed_training_ends_with_the_weights_of_an_unbroken_one(model, make
 
 def test_boxes_are_not_rounded_to_bfloat16(model, pixels):
     with torch.autocast("cpu", torch.bfloat16):
-        corners, _ = model.answer(pixels[None])
+        corners, _ = model.predict_batch(pixels[None])
     assert corners.dtype == torch.float32
 
 

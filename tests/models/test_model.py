@@ -8,10 +8,10 @@ import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
 from torchvision.ops import batched_nms
 
+from tests.support import total_loss
 from unidist.errors import InputError
 from unidist.models.cascade_rcnn.heads import box_loss, classification_loss
 from unidist.models.cascade_rcnn.model import CascadeRCNN
-from unidist.models.protocol import LOSSES
 from unidist.models.rows import merge_rows
 from unidist.models.saved import load_model, save_model
 from unidist.models.tasks import Detect, Output
@@ -57,8 +57,8 @@ def test_box_loss_covers_foreground_only():
 
 def test_the_models_box_loss_needs_an_object(model, examples):
     empty = replace(examples[0], corners=torch.zeros(0, 4), classes=torch.zeros(0, dtype=torch.long))
-    with_objects, without = (dict(zip(LOSSES, model(batch)[0].tolist(), strict=True)) for batch in (examples, [empty]))
-    assert with_objects["box"] > 0.1
+    with_objects, without = model(examples), model([empty])
+    assert with_objects["box"].sum() > 0.1
     assert (without["box"], without["class"] > 0) == (0, True)
 
 
@@ -68,7 +68,7 @@ def test_an_image_gives_no_loss_to_classes_that_its_data_set_does_not_label(mode
     for batch in ([first], [first, other]):
         labelled = torch.stack([example.rules[-1] == 0 for example in batch]).any(dim=0)
         model.zero_grad()
-        model(batch)[0].sum().backward()
+        total_loss(model(batch)).backward()
         for predictor in model.roi_heads.box_predictor:
             assert torch.equal(predictor.cls_score.weight.grad.abs().sum(dim=1) > 0, labelled)
     assert not labelled.all()
@@ -99,7 +99,7 @@ def test_a_backbone_with_batch_norm_keeps_its_statistics_and_first_stage(example
     architecture = TrainConfig(preset=preset).recipe(images=1).architecture
     model = CascadeRCNN(replace(architecture, regions=8), 11).train()
     body = model.backbone.bottom_up.body
-    model(examples[:1])[0].sum().backward()
+    total_loss(model(examples[:1])).backward()
     assert not body.layer4[0].bn1.running_mean.any()
     assert [part.conv1.weight.grad is None for part in (body, body.layer1[-1], body.layer2[0])] == [True, True, False]
 
@@ -110,7 +110,7 @@ def test_a_transformer_backbone_learns_from_images_of_any_size(model, examples, 
     for height, width in ((64, 96), (160, 32)):
         levels = model.backbone(torch.rand(1, 3, height, width))
         assert [levels[f"p{k}"].shape[2:] for k in (3, 4, 5)] == [(height >> k, width >> k) for k in (3, 4, 5)]
-    model(examples[:1])[0].sum().backward()
+    total_loss(model(examples[:1])).backward()
     assert list(model.backbone.bottom_up.parameters())[-1].grad.any()
 
 

@@ -9,7 +9,7 @@ import pytest
 import unidist
 from tests.support import Killed, class_members, kill_after, write
 from unidist.labelspace.space import LabelSpace, UnifiedClass
-from unidist.models.config import CascadeConfig
+from unidist.models.config import ModelConfig
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import model_files, read_model
 from unidist.pipeline.publish import Publisher
@@ -23,7 +23,7 @@ def model(version):
     """Two versions differ in every file, and have the same number of classes."""
     space = LabelSpace((UnifiedClass(version, ()),))
     architecture = TrainConfig(preset="tiny", backbone=version).recipe(images=1).architecture
-    files = model_files(version.encode(), msgspec.json.encode(CascadeConfig(1, 1, architecture)), space)
+    files = model_files(version.encode(), msgspec.json.encode(ModelConfig(1, 1, architecture)), space)
     return {f"model/{name}": data for name, data in files.items()}
 
 

@@ -13,11 +13,10 @@ from detectron2.solver import WarmupMultiStepLR
 from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import read_dataset, with_annotations, write_shapes
+from tests.support import read_dataset, total_loss, with_annotations, write_shapes
 from unidist.data.targets import Targets
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.pixels import resized_size
-from unidist.models.protocol import LOSSES
 from unidist.training import loop as training
 from unidist.training.examples import ExampleLoader, TrainingSet
 from unidist.training.loop import train
@@ -65,7 +64,7 @@ def test_sgd_clips_each_gradient_by_value(make_job):
     model = CascadeRCNN(recipe.architecture, 2)
     state, bias = State(model, recipe, 0), model.roi_heads.box_predictor[0].cls_score.bias
     before, bias.grad = bias.detach().clone(), torch.tensor([50.0, -0.5])
-    assert state.update(0, torch.zeros(len(LOSSES)))
+    assert state.update(0, torch.zeros(len(recipe.family.losses)))
     torch.testing.assert_close(
         before - bias, recipe.rate_at(0) * (torch.tensor([1, -0.5]) + 1e-4 * before), rtol=0, atol=1e-6
     )
@@ -184,7 +183,7 @@ def test_only_objects_with_masks_teach_the_mask_head(masked):
     model, examples = CascadeRCNN(masked.recipe.architecture, 11), ExampleLoader(masked.sets, 11, masked.recipe)
     drawn = {example.dataset: example for example in (examples.example(0, slot) for slot in range(8))}
     for batch, teaches in (([drawn[1]], False), ([drawn[1], drawn[0]], True)):
-        losses, _ = model(batch)
-        losses.sum().backward()
+        losses = model(batch)
+        total_loss(losses).backward()
         assert (model.roi_heads.mask_head.predictor.weight.grad is not None) == teaches
-        assert losses[LOSSES.index("mask")].item() == pytest.approx(np.log(2) * teaches, abs=0.05)
+        assert losses["mask"].item() == pytest.approx(np.log(2) * teaches, abs=0.05)

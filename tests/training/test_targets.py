@@ -12,7 +12,7 @@ from unidist.data.table import Detections
 from unidist.data.targets import EVERYWHERE, Targets
 from unidist.models.cascade_rcnn.model import CascadeRCNN
 from unidist.models.detr.loading import pretrained_detr
-from unidist.models.protocol import IGNORED, LOSSES, NEGATIVE, Example, IgnoredRegions
+from unidist.models.protocol import IGNORED, NEGATIVE, Example, IgnoredRegions
 from unidist.training.examples import ExampleLoader, TrainingSet
 from unidist.training.settings import TrainConfig
 
@@ -127,7 +127,7 @@ def one_object(**changes):
 
 def losses(model, example):
     torch.manual_seed(0)
-    return dict(zip(LOSSES, model([example])[0].tolist(), strict=True))
+    return {name: loss.item() for name, loss in model([example]).items()}
 
 
 def test_a_box_of_half_the_weight_has_half_the_loss(model):

@@ -1,8 +1,13 @@
-"""Detectors, their files, and running them. `architecture`, `config` and `tasks` need no torch."""
+"""Detectors, their files, and running them. Describing a model, as `family` and `settings` do, needs no torch."""
+
+# For each value of `train.family`, the package that has its `FAMILY`.
+FAMILIES = {
+    "cascade_rcnn": "unidist.models.cascade_rcnn",
+    "detr": "unidist.models.detr",
+}
 
 MODEL = "model"  # the folder in a run's output
 WEIGHTS = "weights.safetensors"
 CONFIG = "config.json"
 MODEL_FILES = (WEIGHTS, CONFIG)
-CASCADE_FORMAT, DETR_FORMAT = 1, 2  # of the config
 FEATURES_SUFFIX = ".features"  # of a file that stands in for an image; see `features`

@@ -1,9 +1,8 @@
-"""The shape of a detector's network."""
+"""The shape of a detector's network, as far as code outside its family needs to know it."""
 
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct, field
 
 LONGEST_SIDE = 5 / 3  # of `image_size`: 1333 for 800
 
@@ -13,61 +12,33 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Tuned = Literal["transformer", "all"]
 
 
-@dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a Cascade R-CNN, except the number of classes."""
+    """A family subclasses this as a frozen dataclass. Its fields are stored with a model, and count in fingerprints."""
 
-    backbone: str
-    norm: Literal["frozen", "group"]  # batch norm needs pretrained statistics: batches are too small
-    image_size: Count
-    pyramid_width: Count
-    head_width: Count
-    pool_size: Count
-    anchor_scale: Count  # the smallest anchor of a level, in strides
-    train_proposals: Count
-    test_proposals: Count
-    regions: Count  # sampled from each training image
-    foreground_share: Share
+    family: str  # its key in `FAMILIES`
+    image_size: int  # the short side of an image as the network sees it, in pixels
+    is_square: bool = False  # whether images are squeezed to `image_size` on both sides
+    stages: int = 1  # how many logits a box has for each class
     masks: bool = False
 
-    stages: ClassVar[int] = 3
-    is_square: ClassVar[bool] = False
-
     @property
     def title(self) -> str:
-        return self.backbone
-
-
-@dataclass(frozen=True)
-class DetrArchitecture:
-    """How a model of the DETR family is fed and trained. transformers' config has the rest."""
-
-    model_type: Literal["detr", "rt_detr", "rt_detr_v2", "d_fine"]
-    image_size: Count
-    is_square: bool  # whether images are squeezed to `image_size` on both sides
-    pixel_mean: tuple[float, float, float]  # of values from 0 to 1
-    pixel_deviation: tuple[float, float, float]
-    tuned: Tuned
-
-    stages: ClassVar[int] = 1
-    masks: ClassVar[bool] = False
+        """What messages call the network."""
+        return self.family
 
     @property
-    def title(self) -> str:
-        return f"the transformer of {self.model_type}" if self.tuned == "transformer" else self.model_type
+    def has_frozen_backbone(self) -> bool:
+        """Whether the backbone's features can be computed once, and stored in place of the images."""
+        return False
 
 
-AnyArchitecture = Architecture | DetrArchitecture
+class SoftmaxGroups(Struct, frozen=True):
+    """Which classes share a softmax: those of one group, unless one is an ancestor of the other."""
 
+    group: list[int] = field(name="teams")  # of each class
+    ancestors: list[list[int]]  # of each class
 
-@dataclass(frozen=True)
-class Rivalry:
-    """Which classes exclude each other, for a model with a softmax: those of one team that are not above each other."""
-
-    teams: list[int]
-    ancestors: list[list[int]]
-
-    def with_loners(self, classes: int) -> "Rivalry":
-        """Return the rivalry among so many classes: these, and then others that have no rivals."""
-        added, first_team = classes - len(self.teams), max(self.teams, default=-1) + 1
-        return Rivalry([*self.teams, *range(first_team, first_team + added)], self.ancestors + [[]] * added)
+    def extended(self, classes: int) -> "SoftmaxGroups":
+        """Return the groups of so many classes: these, and then others that are each alone in a group."""
+        added, first = classes - len(self.group), max(self.group, default=-1) + 1
+        return SoftmaxGroups([*self.group, *range(first, first + added)], self.ancestors + [[]] * added)

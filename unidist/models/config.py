@@ -1,62 +1,51 @@
 """A model's config.json. It needs no torch."""
 
-from dataclasses import dataclass
+from typing import Any, Generic
 
 import msgspec
 
 from unidist.errors import SourceError
-from unidist.models import DETR_FORMAT
-from unidist.models.architecture import LONGEST_SIDE, Architecture, Count, DetrArchitecture, Rivalry
+from unidist.models import FAMILIES
+from unidist.models.architecture import Count, SoftmaxGroups
+from unidist.models.family import A, Family, family_named, stored_family_name
 from unidist.parsing.json_files import decode_json
 from unidist.storage import Location
 
+FORMAT = 3  # Its architecture names the family. Format 1 is a Cascade R-CNN, and format 2 a DETR.
 _MEANING = "a model's config"
 
 
-@dataclass(frozen=True)
-class CascadeConfig:
-    format: int
-    classes: Count
-    architecture: Architecture
-
-
-@dataclass(frozen=True)
-class DetrConfig:
-    """The file also has all keys of transformers' own config."""
+class ModelConfig(msgspec.Struct, Generic[A], frozen=True, omit_defaults=True):
+    """The keys that all families share. A file may have more."""
 
     format: int
     classes: Count
-    architecture: DetrArchitecture
-    rivalry: Rivalry
-    backbone_sha256: str
+    architecture: A
+    softmax_groups: SoftmaxGroups | None = msgspec.field(default=None, name="rivalry")
+    backbone_sha256: str | None = None  # Models with the same frozen backbone share its stored features.
+
+    @property
+    def family(self) -> Family[A]:
+        return family_named(self.architecture.family)
 
 
-ModelConfig = CascadeConfig | DetrConfig
-
-
-class _Kind(msgspec.Struct):
+class _Header(msgspec.Struct):
     format: int
-    model_type: str = ""
+    architecture: dict[str, Any] = {}
 
 
-def decode_model_config(data: bytes, source: Location) -> ModelConfig:
-    kind = decode_json(data, _Kind, source, _MEANING)
-    if kind.format > DETR_FORMAT:
-        cause = f"this file has format {kind.format}, and this version of unidist reads up to {DETR_FORMAT}."
+def decode_model_config(data: bytes, source: Location) -> ModelConfig[Any]:
+    """Decode the content of the file `source`, with the architecture of the family that it names."""
+    header = decode_json(data, _Header, source, _MEANING)
+    if header.format > FORMAT:
+        cause = f"this file has format {header.format}, and this version of unidist reads up to {FORMAT}."
         raise SourceError(source, f"{cause} Upgrade unidist.")
-    if kind.model_type:
-        return decode_json(data, DetrConfig, source, _MEANING)
-    return decode_json(data, CascadeConfig, source, _MEANING)
-
-
-def preprocessor_config(architecture: DetrArchitecture) -> dict[str, object]:
-    """Return the settings with which transformers prepares an image as we do."""
-    size = architecture.image_size
-    keeping_shape = {"shortest_edge": size, "longest_edge": round(LONGEST_SIDE * size)}
-    return {
-        "image_processor_type": "RTDetrImageProcessor" if architecture.is_square else "DetrImageProcessor",
-        "size": {"height": size, "width": size} if architecture.is_square else keeping_shape,
-        "do_normalize": True,
-        "image_mean": architecture.pixel_mean,
-        "image_std": architecture.pixel_deviation,
-    }
+    if (name := stored_family_name(header.architecture)) not in FAMILIES:
+        raise SourceError(source, f"this version of unidist has no model family '{name}'. Upgrade unidist.")
+    family = family_named(name)
+    config = decode_json(data, ModelConfig[family.architecture], source, _MEANING)  # type: ignore[name-defined]
+    if family.has_softmax_groups and config.softmax_groups is None:
+        raise SourceError(source, f"this is not {_MEANING}: it has no `rivalry`.")
+    if config.architecture.has_frozen_backbone and config.backbone_sha256 is None:
+        raise SourceError(source, f"this is not {_MEANING}: it has no `backbone_sha256`.")
+    return config

@@ -139,13 +139,13 @@ after (float[1, R, 4] corners, float[1, R, S, C] logits, float[4] factors)
 """
 
 
-class _Answering(nn.Module):
+class _Traceable(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.answer(pixels.float())
+        return self.model.predict_batch(pixels.float())
 
 
 def onnx_bytes(model: Model, task: DetectObjects, metadata: Mapping[str, str]) -> bytes:
@@ -185,7 +185,7 @@ def _traced(model: Model) -> onnx.ModelProto:
     # The tracer warns of every test on a shape. Whether the file works on other shapes is checked afterwards.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Answering(model).eval(),
+            _Traceable(model).eval(),
             (pixels,),
             buffer,  # type: ignore[arg-type]
             input_names=["pixels"],

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from unidist.data.masks import decoded
-from unidist.models.architecture import LONGEST_SIDE, AnyArchitecture
+from unidist.models.architecture import LONGEST_SIDE, Architecture
 
 
-def resized_size(size: tuple[int, int], architecture: AnyArchitecture, share: float = 1) -> tuple[int, int]:
+def resized_size(size: tuple[int, int], architecture: Architecture, share: float = 1) -> tuple[int, int]:
     """Scale (width, height) so that the short side is `share * image_size`, unless the long side gets too long."""
     image_size = architecture.image_size
     if architecture.is_square:
@@ -21,7 +21,7 @@ def resized_size(size: tuple[int, int], architecture: AnyArchitecture, share: fl
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resized_pixels(image: Image.Image, architecture: AnyArchitecture, share: float = 1) -> tuple[Tensor, Tensor]:
+def resized_pixels(image: Image.Image, architecture: Architecture, share: float = 1) -> tuple[Tensor, Tensor]:
     """Return the resized image as (3, H, W) bytes, and the (4,) factors that scale a box along with it."""
     width, height = resized_size(image.size, architecture, share)
     pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR))

@@ -102,13 +102,11 @@ def _output(model: Model, row: int, prediction: Prediction, scale: Tensor, size:
     xywh[:, 2:] -= xywh[:, :2]
 
     def masks(regions: Indices) -> list[bytes]:
-        from unidist.models.cascade_rcnn.masks import pasted
-
         if not len(regions):
             return []
         distinct, positions = np.unique(regions, return_inverse=True)  # A region has one mask for all classes.
         chosen = torch.from_numpy(distinct).to(corners.device)
-        found = pasted(model.mask_logits(prediction, chosen), corners[chosen], size)
+        found = model.masks(prediction, chosen, corners[chosen], size)
         return [found[position] for position in positions]
 
     return Output(row, xywh, prediction.logits.cpu().numpy(), masks)

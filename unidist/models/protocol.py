@@ -1,17 +1,19 @@
-"""All that training, prediction and the label space know of a model family."""
+"""All that training, prediction and the label space know of a family's network."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
-from unidist.models.architecture import AnyArchitecture, Rivalry
+from unidist.models.architecture import Architecture, SoftmaxGroups
+from unidist.models.config import FORMAT, ModelConfig
 
-LOSSES = ("proposal_class", "proposal_box", "class", "box", "mask")
 POSITIVE, NEGATIVE, IGNORED = 1, 0, -1
 PRIOR_LOGIT = math.log(0.01 / (1 - 0.01))  # of a new class, so that background does not swamp the first steps
 
@@ -74,7 +76,7 @@ class Example:
 
 
 class Prediction(NamedTuple):
-    """The network's answer for one image, before any threshold or NMS."""
+    """The network's output for one image, before any threshold or NMS."""
 
     corners: Tensor  # (R, 4)
     logits: Tensor  # (R, stages, C); a score is the mean of their sigmoids
@@ -82,7 +84,9 @@ class Prediction(NamedTuple):
 
 
 class Model(nn.Module, ABC):
-    architecture: AnyArchitecture
+    """A family's network over C classes. Boxes are corners in the pixels that it is given, unless said otherwise."""
+
+    architecture: Architecture
     mean: Tensor  # (3, 1, 1): the network takes (bytes - mean) / deviation
     deviation: Tensor
 
@@ -91,36 +95,57 @@ class Model(nn.Module, ABC):
     def classes(self) -> int: ...
 
     @abstractmethod
-    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-        """Return the `LOSSES`, each summed over the images; and for the log, each image's class and box loss."""
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        """Return the losses by name. Training minimises their sum.
+
+        "class" and "box" have the shape (images,), and are logged by data set. Others may be summed over the images.
+        """
 
     @abstractmethod
-    def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
-        """Run the network on images of (3, H, W) RGB bytes, all of one size."""
+    def predict_batch(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (1, R, 4) corners and (1, R, stages, C) logits for (1, 3, H, W) RGB values from 0 to 255.
 
-    @abstractmethod
-    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Like `predict` for a batch of one, (1, 3, H, W), as batched corners and logits. It can be traced."""
+        `deploy` traces this, so it must not turn sizes into Python numbers.
+        """
 
     @abstractmethod
     def is_classifier(self, name: str) -> bool:
         """Tell whether the tensor of this name has a row for each class."""
 
-    @abstractmethod
+    @torch.inference_mode()
+    def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
+        """Run the network on images of (3, H, W) RGB bytes, all of one size."""
+        outputs = (self.predict_batch(pixels[None].to(self.mean.device)) for pixels in images)
+        return [Prediction(corners[0], logits[0]) for corners, logits in outputs]
+
     def new_rows(self, classes: int) -> Rows:
-        """Return untrained rows."""
+        """Return untrained rows for so many classes."""
+        return {
+            name: torch.full((classes, *rows.shape[1:]), PRIOR_LOGIT if name.endswith("bias") else 0.0)
+            for name, rows in self.rows().items()
+        }
 
-    @abstractmethod
-    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
-        """Return a copy whose classes are these rows. Without a `rivalry`, each class is every other's rival."""
+    def with_rows(self, rows: Rows, softmax_groups: SoftmaxGroups | None = None) -> Self:
+        """Return a copy whose classes are these rows. Without `softmax_groups`, all are in one group."""
+        result = copy.deepcopy(self)
+        for name, tensor in rows.items():
+            layer, _, kind = name.rpartition(".")
+            setattr(result.get_submodule(layer), kind, nn.Parameter(tensor.clone()))
+        return result
 
-    @abstractmethod
     def make_room(self, objects: int) -> None:
-        """Add proposals or queries, if there are too few for so many objects in an image. `files` keeps them."""
+        """Add proposals or queries, if there are too few for so many objects in an image. `config` keeps them."""
 
-    @abstractmethod
-    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """Return the content of the config's file and of the weights'."""
+    def config(self) -> dict[str, Any]:
+        """Return the content of config.json."""
+        return msgspec.to_builtins(ModelConfig(FORMAT, self.classes, self.architecture))
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return the tensors to store, which `load_weights` takes back."""
+        return self.state_dict()
+
+    def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        self.load_state_dict(tensors)
 
     def rows(self) -> Rows:
         return {name: tensor for name, tensor in self.state_dict().items() if self.is_classifier(name)}
@@ -129,8 +154,11 @@ class Model(nn.Module, ABC):
         """Return the learning rate of the parameter of this name, as a multiple of the recipe's."""
         return 1
 
-    def mask_logits(self, prediction: Prediction, regions: Tensor) -> Tensor:
-        """Return the mask logits of some regions, if the architecture has masks. They are slow to make for all."""
+    def masks(self, prediction: Prediction, regions: Tensor, corners: Tensor, size: tuple[int, int]) -> list[bytes]:
+        """Return the masks of n regions as COCO's compressed run lengths, if the architecture has masks.
+
+        `regions` is (n,), and `corners` has their (n, 4) boxes in the original image, whose `size` is (width, height).
+        """
         raise NotImplementedError
 
     def encode(self, pixels: Tensor) -> list[Tensor]:

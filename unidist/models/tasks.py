@@ -16,7 +16,7 @@ SCORED_FLOOR = 1e-4  # as in the paper's evaluation
 
 
 class Output(NamedTuple):
-    """The model's answer for one image, before any threshold or NMS."""
+    """The model's output for one image, before any threshold or NMS."""
 
     image: int
     xywh: NDArray[np.float32]  # (R, 4), in the image's pixels

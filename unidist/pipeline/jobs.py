@@ -23,7 +23,7 @@ from unidist.pipeline.audit_file import audit_results
 from unidist.pipeline.finished import FinishedRun
 from unidist.pipeline.history import read_provenance, space_in, with_earlier_overrides
 from unidist.pipeline.model_folder import read_model
-from unidist.pipeline.packages import require_detector
+from unidist.pipeline.packages import require_packages
 from unidist.pipeline.plan import Plan, plan_expansion, plan_run
 from unidist.pipeline.stages.check import CheckedData, load_data
 from unidist.pipeline.stages.evaluation import choose_thresholds, find_correspondences
@@ -223,7 +223,7 @@ def prepare(
             cluster.require("train.workers", workspace.worker_count, gpu=workspace.on_gpu)
             cluster.share(config.read_by_workers, config.output)
     if trains and not (plan.base or config.train.start):  # Their model's family is known later.
-        require_detector(is_detr=config.train.model is not None)
+        require_packages(config.train.chosen_family.packages)
     data = load_data(workspace, config, images=images, fixed_labels=plan.earlier_labels)
     if trains:
         data.require_images()

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,10 +11,11 @@ from unidist.console import log
 from unidist.errors import SourceError
 from unidist.labelspace.space import LabelSpace, label_space_bytes, read_label_space
 from unidist.models import CONFIG, MODEL, WEIGHTS
-from unidist.models.architecture import DetrArchitecture, Share
-from unidist.models.config import DetrConfig, decode_model_config, preprocessor_config
+from unidist.models.architecture import Share
+from unidist.models.config import decode_model_config
+from unidist.models.family import Family, family_named, stored_family_name
 from unidist.parsing.json_files import json_bytes, read_versioned_json
-from unidist.pipeline.packages import require_detector
+from unidist.pipeline.packages import require_packages
 from unidist.pipeline.publish import STAGING
 from unidist.pipeline.results import CHECKSUMS, LABEL_SPACE, PREPROCESSOR, THRESHOLDS
 from unidist.scoring import USUAL_THRESHOLD
@@ -44,7 +45,7 @@ class PublishedModel:
     folder: Location
     files: dict[str, bytes]  # the weights and the config
     space: LabelSpace
-    is_detr: bool
+    family: Family[Any]
     chosen_thresholds: list[float] | None
 
     @property
@@ -56,7 +57,7 @@ class PublishedModel:
         return self.chosen_thresholds or [USUAL_THRESHOLD] * len(self.space.classes)
 
     def build(self) -> "Model":
-        require_detector(is_detr=self.is_detr, alternative="")
+        require_packages(self.family.packages, alternative="")
         import torch
 
         from unidist.models.saved import build_model
@@ -68,9 +69,11 @@ class PublishedModel:
 def model_files(weights: bytes, config: bytes, space: LabelSpace) -> dict[str, bytes]:
     """Return a model folder's files in the order of writing. Readers look for the config, so it comes last."""
     files = {WEIGHTS: weights, LABEL_SPACE: label_space_bytes(space)}
-    if "model_type" in (settings := json.loads(config)):  # transformers can load this folder too.
-        architecture = msgspec.convert(settings["architecture"], DetrArchitecture)
-        files[PREPROCESSOR] = json_bytes(preprocessor_config(architecture))
+    settings = json.loads(config)
+    family = family_named(stored_family_name(settings["architecture"]))
+    if family.preprocessor_config:  # transformers can load this folder too.
+        architecture = msgspec.convert(settings["architecture"], family.architecture)
+        files[PREPROCESSOR] = json_bytes(family.preprocessor_config(architecture))
         config = json_bytes(settings | {"id2label": dict(enumerate(unified.name for unified in space.classes))})
     files[CONFIG] = config
     checksums = _Checksums(FORMAT, {name: checksum(data) for name, data in files.items()})
@@ -102,7 +105,7 @@ def read_model(source: Location, advice: str = "Give the output of a finished `u
         cause = f"this names {len(space.classes)} classes, and the weights have {config.classes}. {_WAY_OUT}"
         raise SourceError(folder / LABEL_SPACE, cause)
     thresholds = _read_thresholds(folder / THRESHOLDS, checksums[WEIGHTS], config.classes)
-    return PublishedModel(folder, files, space, isinstance(config, DetrConfig), thresholds)
+    return PublishedModel(folder, files, space, config.family, thresholds)
 
 
 def _read_thresholds(file: Location, weights_sha256: str, classes: int) -> list[float] | None:

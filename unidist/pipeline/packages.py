@@ -8,11 +8,7 @@ from unidist.errors import InputError
 _FROM_RESULT_FILES = "To learn a label space without it, give `predictions` in the config."
 
 
-def require_detector(*, is_detr: bool, alternative: str = _FROM_RESULT_FILES) -> None:
-    require_packages(("torch", "transformers" if is_detr else "detectron2", "timm"), alternative)
-
-
-def require_packages(packages: Sequence[str], alternative: str) -> None:
+def require_packages(packages: Sequence[str], alternative: str = _FROM_RESULT_FILES) -> None:
     if missing := missing_packages(packages):
         raise InputError(
             f"This step needs {missing[0]}, which is not installed. `make setup` in a checkout installs "

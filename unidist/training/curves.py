@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from unidist.data.table import Floats
-from unidist.models.protocol import LOSSES
 from unidist.parsing.csv_files import csv_bytes
 from unidist.storage import Location
 from unidist.training import EVENTS
@@ -21,8 +20,8 @@ _MOST_POINTS = 2000  # of a curve in TensorBoard
 Scalars = dict[int, dict[str, float]]  # by step and tag
 
 
-def losses_bytes(curve: Floats, datasets: Sequence[str]) -> bytes:
-    columns = _named_losses(curve, datasets)
+def losses_bytes(curve: Floats, datasets: Sequence[str], recipe: Recipe) -> bytes:
+    columns = _named_losses(curve, datasets, recipe.family.losses)
     steps = enumerate(zip(*columns.values(), strict=True), start=1)
     return csv_bytes(["step", *columns], ([step, *_cells(losses, ".5g")] for step, losses in steps))
 
@@ -51,10 +50,10 @@ def _cells(values: Sequence[float], form: str) -> list[str]:
     return ["" if math.isnan(value) else format(value, form) for value in values]
 
 
-def _named_losses(curve: Floats, datasets: Sequence[str]) -> dict[str, Floats]:
+def _named_losses(curve: Floats, datasets: Sequence[str], losses: Sequence[str]) -> dict[str, Floats]:
     """Return each loss by step. A data set's losses are means over its images, and NaN where a step had none."""
-    columns = dict(zip(LOSSES, curve.T, strict=False))
-    by_dataset = curve[:, len(LOSSES) :].T.reshape(len(datasets), 3, len(curve))
+    columns = dict(zip(losses, curve.T, strict=False))
+    by_dataset = curve[:, len(losses) :].T.reshape(len(datasets), 3, len(curve))
     for name, (images, class_losses, box_losses) in zip(datasets, by_dataset, strict=True):
         count = np.where(images > 0, images, np.nan)
         columns |= {f"{name}/class": class_losses / count, f"{name}/box": box_losses / count}
@@ -65,7 +64,8 @@ def _scalars(curve: Floats, validation: Floats, datasets: Sequence[str], recipe:
     """Return what TensorBoard shows. In a long training, a point is the mean of several steps."""
     stride = math.ceil(recipe.steps / _MOST_POINTS)
     points = len(curve) // stride
-    losses = _named_losses(curve[: points * stride].reshape(points, stride, curve.shape[1]).mean(axis=1), datasets)
+    means = curve[: points * stride].reshape(points, stride, curve.shape[1]).mean(axis=1)
+    losses = _named_losses(means, datasets, recipe.family.losses)
     scalars: Scalars = defaultdict(dict)
     for point in range(points):
         step = (point + 1) * stride

@@ -16,9 +16,9 @@ from torch.nn.parallel import DistributedDataParallel
 from unidist.console import log
 from unidist.errors import DivergenceError
 from unidist.models import MODEL_FILES
-from unidist.models.architecture import Architecture, Rivalry
+from unidist.models.architecture import SoftmaxGroups
 from unidist.models.crowding import objects_per_image
-from unidist.models.protocol import LOSSES, Example, Model
+from unidist.models.protocol import Example, Model
 from unidist.models.rows import freeze_all_but_rows, merge_rows
 from unidist.models.saved import load_model, save_model
 from unidist.storage import Location
@@ -32,8 +32,8 @@ from unidist.training.validation import validate
 
 RESULT_FILES = (*MODEL_FILES, LOSS_CURVE)
 _STEPS_IN_SHOWN_LOSS = 20
-_GLIMPSES, _IMAGES_IN_A_GLIMPSE = 8, 40
-_STEPS_BETWEEN_GLIMPSES = (100, 1000)  # at least and at most
+_SPOT_CHECKS, _IMAGES_IN_A_SPOT_CHECK = 8, 40
+_STEPS_BETWEEN_SPOT_CHECKS = (100, 1000)  # at least and at most
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TrainingJob:
     weights: Location | None = None  # or a file of other weights, of which all that fits is loaded
     rows_only: bool = False  # train the classifier, and nothing else
     start_rows: list[list[int]] | None = None  # the rows of `start` that each class begins with, if not its own
-    rivalry: Rivalry | None = None
+    softmax_groups: SoftmaxGroups | None = None
     checkpoint_seconds: float = 120
     validate_every: int = 0  # steps
     loading: Loading = Loading()  # noqa: RUF009
@@ -68,15 +68,15 @@ class TrainingJob:
 
     @property
     def objects_per_image(self) -> int:
-        """What the model must have room for. Added rows must leave its answers for the other classes alone."""
+        """What the model must have room for. Added rows must leave its scores for the other classes alone."""
         return 0 if self.rows_only else max(objects_per_image(dataset.annotations) for dataset in self.sets)
 
     def validates_after(self, steps: int) -> bool:
         return self.validate_every > 0 and (steps % self.validate_every == 0 or steps == self.recipe.steps)
 
-    def glimpses_after(self, steps: int) -> bool:
-        fewest, most = _STEPS_BETWEEN_GLIMPSES
-        interval = min(max(self.recipe.steps // _GLIMPSES, fewest), most)
+    def spot_checks_after(self, steps: int) -> bool:
+        fewest, most = _STEPS_BETWEEN_SPOT_CHECKS
+        interval = min(max(self.recipe.steps // _SPOT_CHECKS, fewest), most)
         return steps % interval == 0 and any(dataset.validation for dataset in self.sets)
 
 
@@ -100,7 +100,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
 
     started = last_checkpoint = time.monotonic()
     saving: Future[None] | None = None
-    glimpses: list[float] = []
+    spot_checks: list[float] = []
     with ThreadPoolExecutor(1) as background:
         for step in steps:
             try:
@@ -114,8 +114,8 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                 ) from error
             done = step + 1
             is_best = job.validates_after(done) and _validate(model, state, job, done, rank, ranks)
-            if job.glimpses_after(done):
-                glimpses.append(_glimpse(model, job, rank, ranks))
+            if job.spot_checks_after(done):
+                spot_checks.append(_spot_check(model, job, rank, ranks))
             if rank != 0:
                 continue
             if is_best:
@@ -125,7 +125,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
                     saving.result()  # One is written at a time, and its failure ends the training.
                 saving = background.submit(_save_checkpoint, job, done, state.tensors())
                 last_checkpoint = time.monotonic()
-            report(done, _progress_note(state, done, glimpses))
+            report(done, _progress_note(state.curve[:done, : len(recipe.family.losses)], spot_checks))
     if saving:
         saving.result()
 
@@ -137,7 +137,7 @@ def train(job: TrainingJob, device: str, report: Callable[[int, str], None]) -> 
         log.info("Trained on %.1f images a second. Waiting for images took %.1f%% of the time.", pace, 100 * waited)
         save_model(model, job.folder)
         curve = state.curve[: steps.stop]
-        (job.folder / LOSS_CURVE).write(losses_bytes(curve.numpy(), job.dataset_names))
+        (job.folder / LOSS_CURVE).write(losses_bytes(curve.numpy(), job.dataset_names, recipe))
         _write_curves(job, curve, state.validation)
     return model
 
@@ -154,7 +154,7 @@ def _begin(job: TrainingJob, device: str, rank: int, ranks: int) -> tuple[Model,
     objects = int(checkpoint.get(OBJECTS, 0)) if checkpoint else job.objects_per_image
     model.make_room(objects)
     state = State(model.to(device).train(), job.recipe, len(job.sets), objects)
-    if ranks > 1 and not checkpoint and not job.start:  # Only rank 0 has fetched pretrained weights.
+    if ranks > 1 and not checkpoint and not job.start:  # Only rank 0 has read the weights to start from.
         for tensor in model.state_dict().values():
             distributed.broadcast(tensor, 0)
     if checkpoint:
@@ -168,30 +168,23 @@ def _first_model(job: TrainingJob, *, is_resumed: bool, rank: int) -> Model:
     if job.start:
         model = load_model(job.start)
         if job.start_rows is not None:
-            model = merge_rows(model, job.start_rows, job.rivalry)
+            model = merge_rows(model, job.start_rows, job.softmax_groups)
         if job.rows_only:
             freeze_all_but_rows(model)
         return model
-    from unidist.models.cascade_rcnn.model import CascadeRCNN
-    from unidist.models.cascade_rcnn.weights import load_starting_weights
-
-    assert isinstance(job.recipe.architecture, Architecture)
-    pretrained = job.recipe.weights == "pretrained" and not is_resumed and rank == 0
-    model = CascadeRCNN(job.recipe.architecture, job.classes, pretrained=pretrained)
-    if job.weights and not is_resumed:
-        summary = load_starting_weights(model, job.weights)
-        if rank == 0:
-            log.info("%s", summary)
-    return model
+    new_model = job.recipe.family.new_model
+    assert new_model is not None
+    weights = (job.weights or job.recipe.weights) if rank == 0 and not is_resumed else "random"
+    return new_model(job.recipe.architecture, job.classes, weights)
 
 
 def _accumulate_gradients(
     network: nn.Module, state: State, stream: Iterator[Example], job: TrainingJob, step: int, rank: int, ranks: int
 ) -> Tensor:
     """Leave the gradient of the whole step's mean loss on every rank, and return the step's row of the curve."""
-    recipe = job.recipe
+    recipe, names = job.recipe, job.recipe.family.losses
     device = next(network.parameters()).device
-    total = torch.zeros(len(LOSSES), device=device)
+    total = torch.zeros(len(names), device=device)
     by_dataset = torch.zeros(len(job.sets), 3, device=device)  # images, class loss, box loss
     micro_batches = recipe.micro_batches[rank::ranks]
     for slots in micro_batches:
@@ -200,10 +193,12 @@ def _accumulate_gradients(
         is_last = slots is micro_batches[-1]
         with network.no_sync() if isinstance(network, DistributedDataParallel) and not is_last else nullcontext():
             with torch.autocast(device.type, getattr(torch, recipe.precision), enabled=recipe.precision != "float32"):
-                losses, by_image = network(batch)
-            losses = losses / recipe.batch
-            state.scaler.scale(losses.sum() * ranks).backward()  # DDP takes the mean over ranks
-        total += losses.detach()
+                losses = network(batch)
+            means = torch.stack([loss.sum() for loss in losses.values()]) / recipe.batch
+            state.scaler.scale(means.sum() * ranks).backward()  # DDP takes the mean over ranks
+        for name, mean in zip(losses, means.detach(), strict=True):
+            total[names.index(name)] += mean
+        by_image = torch.stack([losses["class"], losses["box"]], dim=1).detach()
         for example, image_losses in zip(batch, by_image, strict=True):
             by_dataset[example.dataset, 0] += 1
             by_dataset[example.dataset, 1:] += image_losses
@@ -228,9 +223,9 @@ def _validate(model: Model, state: State, job: TrainingJob, done: int, rank: int
     return int(state.validation[:, 1:].nanmean(dim=1).argmax()) == len(state.validation) - 1
 
 
-def _glimpse(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
+def _spot_check(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
     """Return the mean AP50 on a few validation images. Unlike the loss, it tells whether the training goes well."""
-    each = math.ceil(_IMAGES_IN_A_GLIMPSE / len(job.sets))
+    each = math.ceil(_IMAGES_IN_A_SPOT_CHECK / len(job.sets))
     samples = [(dataset.validation.sample(each), dataset) for dataset in job.sets if dataset.validation]
     aps = [
         validate(model, replace(sample, protocol="coco"), dataset.validated_classes, rank, ranks, "AP50")
@@ -239,10 +234,10 @@ def _glimpse(model: Model, job: TrainingJob, rank: int, ranks: int) -> float:
     return float(torch.tensor(aps).nanmean())
 
 
-def _progress_note(state: State, done: int, glimpses: list[float]) -> str:
-    if glimpses:
-        return "AP50 on a few validation images " + ", then ".join(f"{ap:.2f}" for ap in glimpses[-2:])
-    return f"loss {state.curve[:done][-_STEPS_IN_SHOWN_LOSS:, : len(LOSSES)].sum(dim=1).mean():.3f}"
+def _progress_note(losses: Tensor, spot_checks: list[float]) -> str:
+    if spot_checks:
+        return "AP50 on a few validation images " + ", then ".join(f"{ap:.2f}" for ap in spot_checks[-2:])
+    return f"loss {losses[-_STEPS_IN_SHOWN_LOSS:].sum(dim=1).mean():.3f}"
 
 
 def _save_checkpoint(job: TrainingJob, done: int, tensors: dict[str, Tensor]) -> None:

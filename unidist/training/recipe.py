@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from unidist.models.architecture import AnyArchitecture
+from unidist.models.architecture import Architecture
+from unidist.models.family import Family, family_named
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -16,7 +17,7 @@ _FIRST_SHARE = 0.00025  # of the rate, where the warm-up begins
 
 @dataclass(frozen=True)
 class Recipe:
-    architecture: AnyArchitecture
+    architecture: Architecture
     weights: str  # "pretrained", "random", "start", or the checksum of a file
     steps: int
     batch: int
@@ -29,6 +30,10 @@ class Recipe:
     sizes: int | None = None  # how many lengths the short side is drawn from; None for any in its range
     hierarchy_loss: bool = True
     ignore_unlabelled: bool = True
+
+    @property
+    def family(self) -> Family[Any]:
+        return family_named(self.architecture.family)
 
     @property
     def micro_batches(self) -> list[range]:

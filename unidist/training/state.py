@@ -5,7 +5,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from unidist.models.protocol import LOSSES, Model
+from unidist.models.protocol import Model
 from unidist.training.recipe import Recipe
 
 OBJECTS = "objects"  # in a checkpoint: what `Model.make_room` was given
@@ -27,8 +27,8 @@ class State:
                 by_rate.setdefault(model.rate_factor(name), []).append(parameter)
         self._optimizer = _sgd(by_rate) if recipe.optimizer == "sgd" else _adamw(by_rate)
         self.scaler = torch.GradScaler(model.mean.device.type, enabled=recipe.precision == "float16")
-        # For each step: the `LOSSES`; then for each data set its images, and their summed class and box losses.
-        self.curve = torch.zeros(recipe.steps, len(LOSSES) + 3 * datasets)
+        # For each step: the family's losses; then for each data set its images, and their summed class and box losses.
+        self.curve = torch.zeros(recipe.steps, len(recipe.family.losses) + 3 * datasets)
         self.validation = torch.zeros(0, 1 + datasets, dtype=torch.float64)  # the step, and each data set's AP
 
     def update(self, step: int, record: Tensor) -> bool:

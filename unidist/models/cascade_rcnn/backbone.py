@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unidist.errors import InputError, suggest
-from unidist.models.architecture import Architecture
+from unidist.models.cascade_rcnn.architecture import CascadeArchitecture
 
 STRIDES = {"c3": 8, "c4": 16, "c5": 32}
 _DETECTRON2_DEPTHS = {"detectron2/R50": 50, "detectron2/R101": 101, "detectron2/R152": 152}
@@ -32,7 +32,7 @@ class PixelFormat(NamedTuple):
     blue_first: bool = False
 
 
-def build_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[Backbone, list[str], PixelFormat]:
+def build_backbone(architecture: CascadeArchitecture, *, pretrained: bool) -> tuple[Backbone, list[str], PixelFormat]:
     """Return the network, the names of its features at the `STRIDES`, and the input that it expects."""
     if architecture.backbone not in _DETECTRON2_DEPTHS:
         backbone = TimmBackbone(architecture, pretrained=pretrained)
@@ -55,7 +55,7 @@ def build_backbone(architecture: Architecture, *, pretrained: bool) -> tuple[Bac
 class TimmBackbone(Backbone):
     """A plain vision transformer has one resolution. Its last features are resampled to each of the `STRIDES`."""
 
-    def __init__(self, architecture: Architecture, *, pretrained: bool) -> None:
+    def __init__(self, architecture: CascadeArchitecture, *, pretrained: bool) -> None:
         super().__init__()
         self.body = _create_for_any_size(architecture, pretrained)
         levels = self.body.feature_info
@@ -106,7 +106,7 @@ def group_norm(channels: int, **_: Any) -> nn.GroupNorm:
     return nn.GroupNorm(math.gcd(32, channels // 8) if channels % 8 == 0 else 1, channels)
 
 
-def _create_for_any_size(architecture: Architecture, pretrained: bool) -> Any:
+def _create_for_any_size(architecture: CascadeArchitecture, pretrained: bool) -> Any:
     """Build a network that takes images of any size. Transformers have to be asked for that, each in its own way."""
     name = architecture.backbone
     if not timm.is_model(name):

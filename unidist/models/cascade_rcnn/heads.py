@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_convert, box_iou
 
-from unidist.models.architecture import Architecture
+from unidist.models.cascade_rcnn.architecture import CascadeArchitecture
 from unidist.models.cascade_rcnn.masks import MaskHead
 from unidist.models.cascade_rcnn.proposer import BACKGROUND_IOU
 from unidist.models.protocol import IGNORED, POSITIVE, PRIOR_LOGIT, Example
@@ -74,7 +74,7 @@ class _StageOutput(NamedTuple):
 class SigmoidCascade(CascadeROIHeads):
     """Three stages, each of which classifies regions and refines them for the next; and perhaps a mask head."""
 
-    def __init__(self, architecture: Architecture, classes: int) -> None:
+    def __init__(self, architecture: CascadeArchitecture, classes: int) -> None:
         pool, width = architecture.pool_size, architecture.head_width
         pooled = ShapeSpec(channels=architecture.pyramid_width, height=pool, width=pool)
         super().__init__(
@@ -185,6 +185,6 @@ def _unlabelled_objects(output: _StageOutput, examples: Sequence[Example]) -> li
     return found
 
 
-def _pooler(architecture: Architecture, side: int) -> ROIPooler:
+def _pooler(architecture: CascadeArchitecture, side: int) -> ROIPooler:
     scales = [1 / stride for stride in POOLED_LEVELS.values()]
     return ROIPooler(side, scales, 2, "ROIAlignV2", canonical_box_size=56 * architecture.anchor_scale)

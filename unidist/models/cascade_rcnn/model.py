@@ -11,20 +11,20 @@ from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-from unidist.models import CASCADE_FORMAT
-from unidist.models.architecture import Architecture, Rivalry
+from unidist.models.architecture import SoftmaxGroups
+from unidist.models.cascade_rcnn.architecture import CascadeArchitecture
 from unidist.models.cascade_rcnn.backbone import build_backbone, group_norm
 from unidist.models.cascade_rcnn.heads import POOLED_LEVELS, SigmoidCascade
+from unidist.models.cascade_rcnn.masks import pasted
 from unidist.models.cascade_rcnn.proposer import RegionProposer
-from unidist.models.config import CascadeConfig
 from unidist.models.crowding import proposals_for
 from unidist.models.protocol import Example, Model, Prediction, Rows
 
 
 class CascadeRCNN(Model):
-    architecture: Architecture
+    architecture: CascadeArchitecture
 
-    def __init__(self, architecture: Architecture, classes: int, *, pretrained: bool = False) -> None:
+    def __init__(self, architecture: CascadeArchitecture, classes: int, *, pretrained: bool = False) -> None:
         super().__init__()
         self.architecture = architecture
         bottom, features, pixel_format = build_backbone(architecture, pretrained=pretrained)
@@ -41,7 +41,7 @@ class CascadeRCNN(Model):
     def classes(self) -> int:
         return self.roi_heads.num_classes
 
-    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         images = self._normalised([example.pixels for example in examples])
         examples = [example.to(self.mean.device) for example in examples]
         targets = [_ground_truth(example) for example in examples]
@@ -49,21 +49,28 @@ class CascadeRCNN(Model):
         with EventStorage():  # detectron2's parts insist on one
             proposals, anchors = self.proposal_generator(images, features, targets)
             by_image, mask_loss, unlabelled = self.roi_heads.losses(features, proposals, targets, examples)
-            proposal_losses = self.proposal_generator.summed_losses(anchors, examples, unlabelled)
-        return torch.stack([*proposal_losses, *by_image.sum(dim=0), mask_loss]), by_image.detach()
+            proposal_class, proposal_box = self.proposal_generator.summed_losses(anchors, examples, unlabelled)
+        return {
+            "proposal_class": proposal_class,
+            "proposal_box": proposal_box,
+            "class": by_image[:, 0],
+            "box": by_image[:, 1],
+            "mask": mask_loss,
+        }
 
     @torch.inference_mode()
     def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
         return self._predict(self._normalised(images))
 
-    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def predict_batch(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         (prediction,) = self._predict(self._normalised([pixels[0]]))
         return prediction.corners[None], prediction.logits[None]
 
     @torch.inference_mode()
-    def mask_logits(self, prediction: Prediction, regions: Tensor) -> Tensor:
+    def masks(self, prediction: Prediction, regions: Tensor, corners: Tensor, size: tuple[int, int]) -> list[bytes]:
         assert self.roi_heads.mask_head is not None
-        return self.roi_heads.mask_head.logits(list(prediction.levels), [prediction.corners[regions]])
+        logits = self.roi_heads.mask_head.logits(list(prediction.levels), [prediction.corners[regions]])
+        return pasted(logits, corners, size)
 
     def is_classifier(self, name: str) -> bool:
         return ".cls_score." in name
@@ -71,7 +78,7 @@ class CascadeRCNN(Model):
     def new_rows(self, classes: int) -> Rows:
         return CascadeRCNN(self.architecture, classes).rows()
 
-    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
+    def with_rows(self, rows: Rows, softmax_groups: SoftmaxGroups | None = None) -> Self:
         result = type(self)(self.architecture, len(next(iter(rows.values()))))
         result.load_state_dict(self.state_dict() | rows)
         return result
@@ -81,8 +88,8 @@ class CascadeRCNN(Model):
         self.architecture = replace(self.architecture, test_proposals=proposals)
         self.proposal_generator.set_test_proposals(proposals)
 
-    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return vars(CascadeConfig(CASCADE_FORMAT, self.classes, self.architecture)), self.state_dict()
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"format": 1}
 
     def _predict(self, images: ImageList) -> list[Prediction]:
         features = self.backbone(images.tensor)

@@ -13,7 +13,7 @@ from detectron2.structures import Boxes
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from unidist.models.architecture import Architecture
+from unidist.models.cascade_rcnn.architecture import CascadeArchitecture
 from unidist.models.protocol import IGNORED, NEGATIVE, Example
 
 LEVELS = {"p3": 8, "p4": 16, "p5": 32, "p6": 64, "p7": 128}
@@ -32,7 +32,7 @@ class SampledAnchors(NamedTuple):
 
 
 class RegionProposer(RPN):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: CascadeArchitecture) -> None:
         # detectron2's anchors call `meshgrid` in an old way. torch warns of that once in a process: let it be here.
         with warnings.catch_warnings(action="ignore"):
             torch.meshgrid(torch.zeros(1))

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import msgspec
 import transformers
 
 from unidist.errors import SourceError
-from unidist.models.architecture import DetrArchitecture, Tuned
+from unidist.models.architecture import SoftmaxGroups, Tuned
+from unidist.models.detr.architecture import DetrArchitecture
 from unidist.models.detr.model import Detr
 from unidist.models.detr.networks import NETWORKS, RealTimeNetwork
 from unidist.models.hub import load_pretrained
@@ -43,13 +45,18 @@ def pretrained_detr(model: str, image_size: int | None, tuned: Tuned) -> Detr:
 
     loaded = load_pretrained(transformers.AutoModelForObjectDetection, model)
     # Dropout is slow on CPUs, and a training there is too short to need it.
-    detector = untrained_detector(loaded.config.to_dict() | ({"dropout": 0.0} if tuned == "transformer" else {}))
+    detector = _untrained_detector(loaded.config.to_dict() | ({"dropout": 0.0} if tuned == "transformer" else {}))
     weights = loaded.state_dict()
     detector.load_state_dict({name: weights[name] for name in detector.state_dict()})
     return Detr(architecture, detector)
 
 
-def untrained_detector(settings: dict[str, Any]) -> Any:
+def untrained_detr(architecture: DetrArchitecture, config: dict[str, Any]) -> Detr:
+    """Build the model that a config.json of ours describes."""
+    return Detr(architecture, _untrained_detector(config), msgspec.convert(config["rivalry"], SoftmaxGroups))
+
+
+def _untrained_detector(settings: dict[str, Any]) -> Any:
     config = transformers.AutoConfig.for_model(**settings | _OUR_SETTINGS)
     return transformers.AutoModelForObjectDetection.from_config(config)
 

@@ -26,12 +26,12 @@ class Match(NamedTuple):
 
 
 @torch.no_grad()
-def matching_cost(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None) -> Tensor:
+def matching_cost(logits: Tensor, boxes: Tensor, example: Example, softmax_mask: Tensor | None) -> Tensor:
     """Return the (Q, n) costs of giving each object to each query. The arguments are those of `set_loss`."""
     found, truth = box_convert(boxes, "cxcywh", "xyxy"), box_convert(example.corners, "xyxy", "cxcywh")
     competes = _background_roles(logits, found, example) != IGNORED
     distance = _L1_WEIGHT * torch.cdist(boxes, truth, p=1) - _GIOU_WEIGHT * generalized_box_iou(found, example.corners)
-    return distance - against_rivals(logits, rivals, competes)[:, example.classes].sigmoid()
+    return distance - grouped_logits(logits, softmax_mask, competes)[:, example.classes].sigmoid()
 
 
 def cheapest_matches(costs: Sequence[Tensor]) -> list[Match]:
@@ -44,14 +44,14 @@ def cheapest_matches(costs: Sequence[Tensor]) -> list[Match]:
     return [Match(*pairs) for pairs in on_device.split([pairs.shape[1] for pairs in solved], dim=1)]
 
 
-def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | None, match: Match) -> Tensor:
+def set_loss(logits: Tensor, boxes: Tensor, example: Example, softmax_mask: Tensor | None, match: Match) -> Tensor:
     """Return one layer's class and box loss on one image.
 
     Args:
         logits: (Q, C).
         boxes: (Q, 4) centres and sizes, as fractions.
         example: with its boxes as fractions.
-        rivals: as for `against_rivals`. A model without them goes on with the varifocal loss that it was trained by.
+        softmax_mask: as for `grouped_logits`. Without it, the loss is RT-DETR's varifocal one.
     """
     found, corners, classes = box_convert(boxes, "cxcywh", "xyxy"), example.corners, example.classes
     truth = box_convert(corners, "xyxy", "cxcywh")
@@ -63,27 +63,29 @@ def set_loss(logits: Tensor, boxes: Tensor, example: Example, rivals: Tensor | N
         roles[queries] = example.rules[classes[objects]]
         counts = (corners.new_ones(len(corners)) if example.weights is None else example.weights)[objects]
         target = (roles == POSITIVE).float()
-        if rivals is None:
+        if softmax_mask is None:
             target[queries] *= box_iou(found[queries], corners[objects]).diagonal()[:, None]
             weight = torch.where(roles == POSITIVE, target, _FOCAL_WEIGHT * logits.sigmoid() ** 2)
         else:
             weight = torch.full_like(target, _BACKGROUND_WEIGHT).index_fill(0, queries, 1)
         weight[queries] *= counts[:, None]
     of_classes = functional.binary_cross_entropy_with_logits(
-        against_rivals(logits, rivals, competes), target, weight * (roles != IGNORED), reduction="sum"
+        grouped_logits(logits, softmax_mask, competes), target, weight * (roles != IGNORED), reduction="sum"
     )
     l1 = (boxes[queries] - truth[objects]).abs().sum(dim=1)
     giou = 1 - generalized_box_iou(found[queries], corners[objects]).diagonal()  # torchvision's loss would wait.
     return torch.stack([of_classes, counts @ (_L1_WEIGHT * l1 + _GIOU_WEIGHT * giou)]) / _USUAL_OBJECTS
 
 
-def against_rivals(logits: Tensor, rivals: Tensor | None, competes: Tensor | int = 1) -> Tensor:
-    """Return the logits whose sigmoid is DETR's softmax: over a class, its rivals, and no object at 0.
+def grouped_logits(logits: Tensor, softmax_mask: Tensor | None, competes: Tensor | int = 1) -> Tensor:
+    """Return the logits whose sigmoid is DETR's softmax: over a class, the others of its group, and no object at 0.
 
-    `rivals` is (C, C), with 1 where two classes exclude each other, or None for a model without a softmax.
+    `softmax_mask` is (C, C), with 1 where two classes share a softmax, or None for a model without a softmax.
     `competes` is False where a logit is left out of the others' softmax.
     """
-    return logits if rivals is None else logits - torch.log1p((competes * logits.clamp(max=60).exp()) @ rivals)
+    if softmax_mask is None:
+        return logits
+    return logits - torch.log1p((competes * logits.clamp(max=60).exp()) @ softmax_mask)
 
 
 def _background_roles(logits: Tensor, corners: Tensor, example: Example) -> Tensor:

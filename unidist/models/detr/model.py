@@ -1,6 +1,5 @@
 """A model of the DETR family over any label space."""
 
-import copy
 import hashlib
 import json
 from collections.abc import Sequence
@@ -12,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchvision.ops import box_convert
 
-from unidist.models import DETR_FORMAT, WEIGHTS
-from unidist.models.architecture import DetrArchitecture, Rivalry
+from unidist.models import WEIGHTS
+from unidist.models.architecture import SoftmaxGroups
 from unidist.models.crowding import queries_for
-from unidist.models.detr.loss import against_rivals, cheapest_matches, matching_cost, set_loss
-from unidist.models.detr.networks import NETWORKS, Answers
-from unidist.models.protocol import PRIOR_LOGIT, Example, Model, Prediction, Rows
+from unidist.models.detr.architecture import DetrArchitecture
+from unidist.models.detr.loss import cheapest_matches, grouped_logits, matching_cost, set_loss
+from unidist.models.detr.networks import NETWORKS, LayerOutputs
+from unidist.models.protocol import Example, Model, Prediction, Rows
 
 _ROWS_RATE, _ENCODER_RATE, _BACKBONE_RATE = 10.0, 2.0, 0.1
 
@@ -26,17 +26,19 @@ class Detr(Model):
     """`detector` is transformers' model, which this takes over."""
 
     architecture: DetrArchitecture
-    rivals: Tensor | None  # see `against_rivals`
+    softmax_mask: Tensor | None  # see `grouped_logits`
 
-    def __init__(self, architecture: DetrArchitecture, detector: Any, rivalry: Rivalry | None = None) -> None:
+    def __init__(
+        self, architecture: DetrArchitecture, detector: Any, softmax_groups: SoftmaxGroups | None = None
+    ) -> None:
         super().__init__()
         self.architecture = architecture
         self.network = NETWORKS[architecture.model_type](detector)
         self.register_buffer("mean", 255 * torch.tensor(architecture.pixel_mean).view(3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(architecture.pixel_deviation).view(3, 1, 1))
-        self._set_rivalry(rivalry)
+        self._set_softmax_groups(softmax_groups)
         self._batch_norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
-        if architecture.tuned == "transformer":
+        if architecture.has_frozen_backbone:
             self.network.freeze()
         self.train()
 
@@ -46,32 +48,30 @@ class Detr(Model):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        frozen = self.network.backbone if self.architecture.tuned == "transformer" else []
+        frozen = self.network.backbone if self.architecture.has_frozen_backbone else []
         for module in (*self._batch_norms, *frozen):
             module.eval()  # A worker's batch is too small for statistics.
         return self
 
-    def forward(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         device = self.mean.device
         if examples[0].features:
             levels = [
                 _padded([level.to(device, non_blocking=True) for level in of_all]) for of_all in _by_level(examples)
             ]
-            answers = self.network.decode([features for features, _ in levels], levels[0][1])
+            outputs = self.network.decode([features for features, _ in levels], levels[0][1])
         else:
             pixels, is_real = _padded([self._normalised(example.pixels) for example in examples])
-            answers = self.network.decode(self.network.encode(pixels, is_real), is_real)
+            outputs = self.network.decode(self.network.encode(pixels, is_real), is_real)
         with torch.autocast(device.type, enabled=False):
-            by_image = self._losses(answers, [example.in_fractions().to(device) for example in examples])
-        return pad(by_image.sum(dim=0), (2, 1)), by_image.detach()
+            by_image = self._losses(outputs, [example.in_fractions().to(device) for example in examples])
+        return {"class": by_image[:, 0], "box": by_image[:, 1]}
 
     @torch.inference_mode()
     def predict(self, images: Sequence[Tensor]) -> list[Prediction]:
-        corners, logits = self.answer(torch.stack(list(images)))
-        return list(map(Prediction, corners, logits))
+        return list(map(Prediction, *self.predict_batch(torch.stack(list(images)))))
 
-    def answer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the corners and logits of `Prediction` for a batch. It can be traced."""
+    def predict_batch(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         pixels = self._normalised(pixels)
         is_real = torch.ones_like(pixels[:, 0], dtype=torch.bool)
         fractions, logits = self._final(self.network.decode(self.network.encode(pixels, is_real), is_real))
@@ -94,18 +94,9 @@ class Detr(Model):
     def is_classifier(self, name: str) -> bool:
         return any(self.get_submodule(name.rpartition(".")[0]) is linear for linear in self.network.classifiers())
 
-    def new_rows(self, classes: int) -> Rows:
-        return {
-            name: torch.full((classes, *rows.shape[1:]), PRIOR_LOGIT if name.endswith("bias") else 0.0)
-            for name, rows in self.rows().items()
-        }
-
-    def with_rows(self, rows: Rows, rivalry: Rivalry | None = None) -> Self:
-        result = copy.deepcopy(self)
-        for name, tensor in rows.items():
-            layer, _, kind = name.rpartition(".")
-            setattr(result.get_submodule(layer), kind, nn.Parameter(tensor.clone()))
-        result._set_rivalry(rivalry)
+    def with_rows(self, rows: Rows, softmax_groups: SoftmaxGroups | None = None) -> Self:
+        result = super().with_rows(rows)
+        result._set_softmax_groups(softmax_groups)
         return result
 
     def make_room(self, objects: int) -> None:
@@ -117,44 +108,48 @@ class Detr(Model):
             return _ROWS_RATE
         if ".backbone." in name:
             return _BACKBONE_RATE
-        return _ENCODER_RATE if ".encoder." in name and self.architecture.tuned == "transformer" else 1
+        return _ENCODER_RATE if ".encoder." in name and self.architecture.has_frozen_backbone else 1
 
-    def files(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def config(self) -> dict[str, Any]:
         """The config is transformers' own with some more keys, so that `from_pretrained` reads the folder too."""
         backbone = hashlib.sha256()
         for part in self.network.backbone:
             for tensor in part.state_dict().values():
                 backbone.update(tensor.cpu().contiguous().numpy().tobytes())
-        ours = {
-            "format": DETR_FORMAT,
-            "classes": self.classes,
-            "architecture": msgspec.to_builtins(self.architecture),
-            "rivalry": msgspec.to_builtins(self.rivalry),
+        ours = super().config() | {
+            "format": 2,
+            "rivalry": msgspec.to_builtins(self.softmax_groups),
             "backbone_sha256": backbone.hexdigest(),
         }
         theirs = json.loads(self.network.detector.config.to_json_string(use_diff=False))
         for key in (*ours, "_name_or_path", "label2id", "transformers_version"):
             theirs.pop(key, None)
         names = {str(index): str(index) for index in range(self.classes)}
-        return ours | theirs | {"id2label": names, "transformers_weights": WEIGHTS}, self.network.weights()
+        return ours | theirs | {"id2label": names, "transformers_weights": WEIGHTS}
 
-    def _set_rivalry(self, rivalry: Rivalry | None) -> None:
-        self.rivalry = rivalry or Rivalry([0] * self.classes, [[]] * self.classes)
-        teams = torch.tensor(self.rivalry.teams)
-        rivals = (teams[:, None] == teams).float().fill_diagonal_(0)
-        for child, ancestors in enumerate(self.rivalry.ancestors):
-            rivals[child, ancestors] = rivals[ancestors, child] = 0
-        self.register_buffer("rivals", rivals if self.network.has_softmax else None, persistent=False)
+    def weights(self) -> dict[str, Tensor]:
+        return self.network.weights()
 
-    def _final(self, answers: Answers) -> tuple[Tensor, Tensor]:
-        corners = box_convert(answers.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
-        return corners, against_rivals(answers.logits[-1], self.rivals).unsqueeze(2)
+    def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        self.network.load_weights(tensors)
 
-    def _losses(self, answers: Answers, examples: Sequence[Example]) -> Tensor:
+    def _set_softmax_groups(self, softmax_groups: SoftmaxGroups | None) -> None:
+        self.softmax_groups = softmax_groups or SoftmaxGroups([0] * self.classes, [[]] * self.classes)
+        group = torch.tensor(self.softmax_groups.group)
+        softmax_mask = (group[:, None] == group).float().fill_diagonal_(0)
+        for child, ancestors in enumerate(self.softmax_groups.ancestors):
+            softmax_mask[child, ancestors] = softmax_mask[ancestors, child] = 0
+        self.register_buffer("softmax_mask", softmax_mask if self.network.has_softmax else None, persistent=False)
+
+    def _final(self, outputs: LayerOutputs) -> tuple[Tensor, Tensor]:
+        corners = box_convert(outputs.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
+        return corners, grouped_logits(outputs.logits[-1], self.softmax_mask).unsqueeze(2)
+
+    def _losses(self, outputs: LayerOutputs, examples: Sequence[Example]) -> Tensor:
         """Return each image's class and box loss, (images, 2), summed over the layers."""
         cases = [
-            (logits, boxes, example, self.rivals)
-            for of_layer in zip(answers.logits.float(), answers.boxes.float(), strict=True)
+            (logits, boxes, example, self.softmax_mask)
+            for of_layer in zip(outputs.logits.float(), outputs.boxes.float(), strict=True)
             for logits, boxes, example in zip(*of_layer, examples, strict=True)
         ]
         matches = cheapest_matches([matching_cost(*case) for case in cases])

@@ -1,4 +1,4 @@
-"""transformers' networks, cut in two: a backbone, which may be frozen, and a transformer that answers by layer."""
+"""transformers' networks, cut in two: a backbone, which may be frozen, and a transformer, with each layer's output."""
 
 import re
 from abc import ABC, abstractmethod
@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.models.detr.modeling_detr import DetrFrozenBatchNorm2d
 
+_CLASSIFIER = ("class_labels_classifier.weight", "class_labels_classifier.bias")  # DETR's
 _QUERY_NOISE = 0.3  # of the queries' deviation, so that a copy soon finds other objects than its original
 
 
-class Answers(NamedTuple):
-    """Each layer's answer for each of Q queries. The last layer's is the one that counts."""
+class LayerOutputs(NamedTuple):
+    """Each layer's output for each of Q queries. The last layer's is the one that counts."""
 
     logits: Tensor  # (layers, images, Q, C)
     boxes: Tensor  # (layers, images, Q, 4): centre and size, as fractions of the image
@@ -35,8 +36,8 @@ class Network(nn.Module, ABC):
         """Return maps of features, (images, channels, h, w). `is_real` is (images, H, W), and False in the padding."""
 
     @abstractmethod
-    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
-        """Answer from the backbone's features. `is_real` is as for `encode`, at any resolution."""
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> LayerOutputs:
+        """Run the transformer on the backbone's features. `is_real` is as for `encode`, at any resolution."""
 
     @abstractmethod
     def classifiers(self) -> list[nn.Linear]: ...
@@ -56,7 +57,10 @@ class Network(nn.Module, ABC):
 
     def weights(self) -> dict[str, Tensor]:
         """Return the tensors as transformers stores them."""
-        return {name: tensor.clone() for name, tensor in self.detector.state_dict().items()}  # Some have two names.
+        return self.detector.state_dict()
+
+    def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        self.detector.load_state_dict(tensors)
 
 
 class _FusedFrozenNorm(DetrFrozenBatchNorm2d):
@@ -93,7 +97,7 @@ class OriginalNetwork(Network):
         features, _ = body.backbone(pixels.contiguous(memory_format=torch.channels_last), is_real)[-1]
         return [body.input_projection(features)]
 
-    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> LayerOutputs:
         body, (grid,) = self.detector.model, features
         is_real = functional.interpolate(is_real[None].float(), grid.shape[2:])[0].bool()
         mask, positions = _attention_mask(is_real), self._positions(grid, is_real)
@@ -111,7 +115,7 @@ class OriginalNetwork(Network):
         states = torch.stack([*map(body.decoder.layernorm, earlier), decoded.last_hidden_state])
         with torch.autocast(states.device.type, enabled=False):  # bfloat16 would round a box by several pixels.
             boxes = self.detector.bbox_predictor(states.float()).sigmoid()
-            return Answers(self.detector.class_labels_classifier(states.float()), boxes)
+            return LayerOutputs(self.detector.class_labels_classifier(states.float()), boxes)
 
     def classifiers(self) -> list[nn.Linear]:
         return [self.detector.class_labels_classifier]
@@ -131,9 +135,12 @@ class OriginalNetwork(Network):
 
     def weights(self) -> dict[str, Tensor]:
         tensors = super().weights()
-        for name in ("class_labels_classifier.weight", "class_labels_classifier.bias"):
+        for name in _CLASSIFIER:
             tensors[name] = torch.cat([tensors[name], torch.zeros_like(tensors[name][:1])])
         return tensors
+
+    def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        super().load_weights(tensors | {name: tensors[name][:-1] - tensors[name][-1] for name in _CLASSIFIER})
 
     def _positions(self, features: Tensor, is_real: Tensor) -> Tensor:
         embed = self.detector.model.position_embedding
@@ -159,14 +166,14 @@ class RealTimeNetwork(Network):
         levels = zip(body.encoder_input_proj, body.backbone(pixels, is_real), strict=True)
         return list(body.encoder([project(features) for project, (features, _) in levels]).last_hidden_state)
 
-    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> Answers:
+    def decode(self, features: Sequence[Tensor], is_real: Tensor) -> LayerOutputs:
         levels = [level.float() for level in features]
         with torch.autocast(levels[0].device.type, enabled=False):  # Every layer refines the boxes of the last.
             # Given the encoder's output, the model takes only the batch's size from `inputs_embeds`.
             decoded = self.detector.model(None, inputs_embeds=levels[0], encoder_outputs=(levels,))
         logits = [decoded.enc_topk_logits, *decoded.intermediate_logits.unbind(1)]
         boxes = [decoded.enc_topk_bboxes, *decoded.intermediate_reference_points.unbind(1)]
-        return Answers(torch.stack(logits), torch.stack(boxes))
+        return LayerOutputs(torch.stack(logits), torch.stack(boxes))
 
     def classifiers(self) -> list[nn.Linear]:
         return [self.detector.model.enc_score_head, *self.detector.class_embed]

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from unidist.data.table import Annotations
 from unidist.models import FEATURES_SUFFIX
-from unidist.models.config import DetrConfig
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.shards import write_shards
 from unidist.pipeline.workspace import Workspace
@@ -17,13 +16,11 @@ def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> A
     """Return the split with files of features in place of its images, if the model's backbone is frozen."""
     if not model.has_frozen_backbone:
         return split
-    config = model.config
-    assert isinstance(config, DetrConfig)
     stage = workspace.stage(
         "features",
         version=1,
-        backbone=config.backbone_sha256,
-        architecture=config.architecture,
+        backbone=model.config.backbone_sha256,
+        architecture=model.config.architecture,
         precision=workspace.precision,
         split=split.title,
         images=split.images_digest(),

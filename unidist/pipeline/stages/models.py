@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from unidist.data.labels import Label
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import CONFIG, MODEL, MODEL_FILES, WEIGHTS
-from unidist.models.architecture import Rivalry
-from unidist.models.config import DetrConfig, ModelConfig, decode_model_config
+from unidist.models.architecture import SoftmaxGroups
+from unidist.models.config import ModelConfig, decode_model_config
 from unidist.pipeline import results
 from unidist.pipeline.model_folder import PublishedModel, model_files
 from unidist.pipeline.workspace import Workspace
@@ -29,7 +30,7 @@ class ModelStage:
         return self.stage.name
 
     @cached_property
-    def config(self) -> ModelConfig:
+    def config(self) -> ModelConfig[Any]:
         return decode_model_config(self.stage.read(CONFIG), self.stage.folder / CONFIG)
 
     @property
@@ -38,16 +39,16 @@ class ModelStage:
 
     @property
     def has_frozen_backbone(self) -> bool:
-        return isinstance(self.config, DetrConfig) and self.config.architecture.tuned == "transformer"
+        return self.config.architecture.has_frozen_backbone
 
-    def rivalry_with(self, classes: int) -> Rivalry | None:
-        """Return the rivalry of an expansion to so many classes. It leaves the scores of this model's as they are."""
-        return self.config.rivalry.with_loners(classes) if isinstance(self.config, DetrConfig) else None
+    def softmax_groups_with(self, classes: int) -> SoftmaxGroups | None:
+        """Return the groups of an expansion to so many classes. They leave the scores of this model's as they are."""
+        return self.config.softmax_groups and self.config.softmax_groups.extended(classes)
 
 
-def rivalry_in(space: LabelSpace, teams: Sequence[int] | None = None) -> Rivalry:
-    """Return the rivalry of a space's classes. Without `teams`, they are all in one."""
-    return Rivalry(list(teams or [0] * len(space.classes)), [sorted(above) for above in space.ancestors()])
+def softmax_groups_in(space: LabelSpace, group: Sequence[int] | None = None) -> SoftmaxGroups:
+    """Return the softmax groups of a space's classes. Without the `group` of each, they are all in one."""
+    return SoftmaxGroups(list(group or [0] * len(space.classes)), [sorted(above) for above in space.ancestors()])
 
 
 def frozen_model(workspace: Workspace, model: PublishedModel) -> ModelStage:
@@ -61,11 +62,11 @@ def frozen_model(workspace: Workspace, model: PublishedModel) -> ModelStage:
 def merged_model(workspace: Workspace, partitioned: ModelStage, space: LabelSpace) -> ModelStage:
     """Return the partitioned model with each class's rows averaged."""
     groups = [partitioned.space.class_ids(unified.members) for unified in space.classes]
-    rivalry = rivalry_in(space) if isinstance(partitioned.config, DetrConfig) else None
-    of_family = {"rivalry": rivalry} if rivalry else {}
+    softmax_groups = softmax_groups_in(space) if partitioned.config.family.has_softmax_groups else None
+    of_family = {"rivalry": softmax_groups} if softmax_groups else {}
     stage = workspace.stage("merged", version=1, model=partitioned.stage.digest, groups=groups, **of_family)
     if not stage.done:
-        _merge_rows(partitioned, groups, rivalry, stage)
+        _merge_rows(partitioned, groups, softmax_groups, stage)
     return ModelStage(stage, space)
 
 
@@ -78,7 +79,7 @@ def appended_model(workspace: Workspace, frozen: ModelStage, rows: ModelStage, l
 
         with keeping_torch_generator():
             old, new = load_model(frozen.stage.verified()), load_model(rows.stage.verified())
-            save_model(append_rows(old, new, frozen.rivalry_with(len(labels))), stage.folder)
+            save_model(append_rows(old, new, frozen.softmax_groups_with(len(labels))), stage.folder)
         stage.commit(MODEL_FILES)
     return ModelStage(stage, partitioned_space(labels))
 
@@ -86,14 +87,14 @@ def appended_model(workspace: Workspace, frozen: ModelStage, rows: ModelStage, l
 def expanded_model(workspace: Workspace, appended: ModelStage, space: LabelSpace, frozen: ModelStage) -> ModelStage:
     """Return the model of an expanded label space.
 
-    A fixed class keeps its row when a label joins it, so the model's answers for it stay as they were.
+    A fixed class keeps its row when a label joins it, so the model's scores for it stay as they were.
     """
     fixed = frozen.space
     added = [unified.members[0] for unified in space.classes[len(fixed.classes) :]]
     rows = [*range(len(fixed.classes)), *appended.space.class_ids(added)]
     stage = workspace.stage("unified", version=1, model=appended.stage.digest, rows=rows)
     if not stage.done:
-        _merge_rows(appended, [(row,) for row in rows], frozen.rivalry_with(len(rows)), stage)
+        _merge_rows(appended, [(row,) for row in rows], frozen.softmax_groups_with(len(rows)), stage)
     return ModelStage(stage, space)
 
 
@@ -116,10 +117,12 @@ def keeping_torch_generator() -> Iterator[None]:
         yield
 
 
-def _merge_rows(model: ModelStage, groups: Sequence[Sequence[int]], rivalry: Rivalry | None, target: Stage) -> None:
+def _merge_rows(
+    model: ModelStage, groups: Sequence[Sequence[int]], softmax_groups: SoftmaxGroups | None, target: Stage
+) -> None:
     from unidist.models.rows import merge_rows
     from unidist.models.saved import load_model, save_model
 
     with keeping_torch_generator():
-        save_model(merge_rows(load_model(model.stage.verified()), groups, rivalry), target.folder)
+        save_model(merge_rows(load_model(model.stage.verified()), groups, softmax_groups), target.folder)
     target.commit(MODEL_FILES)

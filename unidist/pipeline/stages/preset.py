@@ -6,6 +6,7 @@ from typing import Any
 from unidist.config import Config
 from unidist.console import log
 from unidist.models import MODEL, WEIGHTS
+from unidist.models.family import family_named, stored_family_name
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import checksum, read_manifests
@@ -53,9 +54,4 @@ def _preset_in_use(workspace: Workspace) -> str | None:
 
 
 def _preset_of(recipe: dict[str, Any]) -> str | None:
-    """Tell the two presets that `auto` stands for by parts of a stored recipe that no setting changes."""
-    if "model_type" in recipe["architecture"]:  # The DETR family's preset is always recorded.
-        return None
-    if recipe["sizes"] is not None:
-        return "full"
-    return "small" if recipe["architecture"]["pyramid_width"] >= 64 else None
+    return family_named(stored_family_name(recipe["architecture"])).preset_of(recipe)

@@ -15,13 +15,13 @@ from unidist.errors import InputError
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.space import LabelSpace, partitioned_space
 from unidist.models import MODEL_FILES
-from unidist.models.architecture import DetrArchitecture, Rivalry
+from unidist.models.architecture import SoftmaxGroups
 from unidist.pipeline.model_folder import read_model
-from unidist.pipeline.packages import require_detector
+from unidist.pipeline.packages import require_packages
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.features import as_seen_by
 from unidist.pipeline.stages.inheritance import inherited_rows, matching_rows, shares_by_novelty, with_teachers_boxes
-from unidist.pipeline.stages.models import ModelStage, frozen_model, keeping_torch_generator, rivalry_in
+from unidist.pipeline.stages.models import ModelStage, frozen_model, keeping_torch_generator, softmax_groups_in
 from unidist.pipeline.stages.preset import record_preset
 from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import Workspace
@@ -92,15 +92,16 @@ class Training:
         return self.recipe.architecture.masks and not self.rows_only
 
     @cached_property
-    def _rivalry(self) -> Rivalry | None:
+    def _softmax_groups(self) -> SoftmaxGroups | None:
         """Labels compete within their data set, and unified classes all with each other. Added rows with none."""
-        if not isinstance(self.recipe.architecture, DetrArchitecture):
+        if not self.recipe.family.has_softmax_groups:
             return None
         labels, space = self.data.labels, with_hierarchy(self.space, self.data.ancestors)
         if self.name in ("unified", "completed"):
-            return rivalry_in(space)
-        teams = {dataset.name: team for team, dataset in enumerate(self.data.datasets)}
-        return rivalry_in(space, range(len(labels)) if self.rows_only else [teams[label.dataset] for label in labels])
+            return softmax_groups_in(space)
+        datasets = [dataset.name for dataset in self.data.datasets]
+        by_dataset = [datasets.index(label.dataset) for label in labels]
+        return softmax_groups_in(space, range(len(labels)) if self.rows_only else by_dataset)
 
     @cached_property
     def _matching_rows(self) -> dict[Label, int]:
@@ -117,11 +118,13 @@ class Training:
     def _start_rows(self) -> list[list[int]] | None:
         """Return the rows of `start` that each class begins with, or None if that model goes on as it is."""
         classes = range(len(self.space.classes))
-        if self.start is None or self._rivalry is None:
-            return [[] for _ in classes] if self.rows_only else None
+        if self.start is None:
+            return None
+        if self.rows_only and not self.recipe.family.inherits_rows:
+            return [[] for _ in classes]
         if self.rows_only or self.start.name == PRETRAINED:
             return inherited_rows(self._matching_rows, self.start, self.space)
-        return [[row] for row in classes]
+        return [[row] for row in classes] if self._softmax_groups else None
 
     def _stage(self, class_ancestors: Sequence[set[int]]) -> Stage:
         sets = [
@@ -146,7 +149,7 @@ class Training:
             sets=sets,
             classes=len(self.space.classes),
             start=self.start and self.start.stage.digest,
-            **({"rivalry": self._rivalry, "keeps": kept} if self._rivalry else {}),
+            **({"rivalry": self._softmax_groups, "keeps": kept} if self._softmax_groups else {}),
             **({"pause": self.pause} if self.pause else {}),
         )
 
@@ -221,7 +224,7 @@ class Training:
             weights=settings.weights_file,
             rows_only=self.rows_only,
             start_rows=self._start_rows(),
-            rivalry=self._rivalry,
+            softmax_groups=self._softmax_groups,
             checkpoint_seconds=settings.checkpoint_seconds,
             validate_every=usual_interval if settings.validate_every is None else settings.validate_every,
             loading=Loading(round(settings.cache_gigabytes * 1e9), settings.most_skipped),
@@ -275,7 +278,7 @@ def partitioned_training(workspace: Workspace, config: Config, data: CheckedData
     """Return the training of the model in which every label is a class."""
     if config.train.start is not None:
         raise InputError("train.start: this run goes on from a finished model, so it has no partitioned one.")
-    start = pretrained_model(workspace, config.train) if config.train.model else None
+    start = pretrained_model(workspace, config.train) if config.train.starts_from_model else None
     recipe = _recipe(config, data, start)
     return Training(workspace, config, data, "partitioned", partitioned_space(data.labels), recipe, start)
 
@@ -288,11 +291,11 @@ def unified_training(
         raise InputError(
             f"train.masks: the model of {config.train.start} has no mask head. Give its weights as train.weights."
         )
-    if start and config.train.start and start.has_frozen_backbone and config.train.model_settings[1] == "all":
+    if start and config.train.start and start.has_frozen_backbone and config.train.tuned == "all":
         log.warning("The backbone of train.start stays frozen. To tune all, give its `model` folder as train.model.")
     # The seed moves on, so that the images are drawn in another order than the one that trained `start`.
     seed = config.train.seed + (2 if config.train.start else 1 if start else 0)
-    if start is None and config.train.model:
+    if start is None and config.train.starts_from_model:
         start = pretrained_model(workspace, config.train)
     recipe = _recipe(config, data, start)
     recipe = replace(recipe, steps=config.train.unified_steps or recipe.steps, seed=seed)
@@ -319,11 +322,10 @@ def rows_training(workspace: Workspace, config: Config, data: CheckedData, froze
 
 
 def _recipe(config: Config, data: CheckedData, start: ModelStage | None) -> Recipe:
-    architecture = start.config.architecture if start else None
-    require_detector(is_detr=isinstance(architecture, DetrArchitecture))
+    require_packages((start.config.family if start else config.train.chosen_family).packages)
     data.require_images()
     images = sum(len(split.images) for split in data.splits("train").values())
-    return config.train.recipe(images=images, architecture=architecture)
+    return config.train.recipe(images=images, architecture=start.config.architecture if start else None)
 
 
 def _commit(stage: Stage) -> None:

@@ -119,7 +119,7 @@ def tune_detector(workspace: Workspace, plan: Plan, data: CheckedData, space: La
 
 def require_tunable(config: Config) -> None:
     settings = config.tune
-    if settings.tuned and (config.train.model is None or config.train.start):
+    if settings.tuned and ("tune" not in config.train.chosen_family.settings or config.train.start):
         raise InputError("tune.tuned: this needs a train.model, and no train.start. Take the setting out.")
     if settings.unseen and settings.unseen not in config.unseen:
         advice = suggest(settings.unseen, config.unseen)
@@ -194,13 +194,13 @@ def _placed(own: Training) -> TrialInputs:
 
 def _candidates(own: Training) -> list[Candidate]:
     train, settings, rate = own.config.train, own.config.tune, own.recipe.learning_rate
-    has_choice_of_parts = train.model is not None and train.start is None
-    tuned = train.model_settings[1] if has_choice_of_parts else None
+    has_choice_of_parts = "tune" in train.chosen_family.settings and train.start is None
+    tuned = train.tuned if has_choice_of_parts else None
     rates = [rate, *(float(f"{other:.2g}") for other in (rate / _RATE_FACTOR, rate * _RATE_FACTOR))]
     samplings: list[Sampling] = [train.sampling]
     if len({len(split.images) for split in own.data.splits("train").values()}) > 1:
         samplings += ["even", "size"]
-    if len(own.data.splits("train")) > 1 and has_choice_of_parts:
+    if len(own.data.splits("train")) > 1 and train.model is not None and train.start is None:
         samplings.append("novelty")
     parts: Sequence[Tuned | None] = ("transformer", "all") if has_choice_of_parts and own.workspace.on_gpu else [tuned]
     candidates = first_candidates(

@@ -48,7 +48,7 @@ def settings_for_gpus(asked: TrainConfig, workers: int) -> list[str]:
     """Return overrides for the paper's model, with nothing to download, and a batch that has work for every GPU."""
     batch = _IMAGES_PER_GPU * max(workers, _PAPERS_GPUS)
     settings = ["train.preset=full", "train.gpu=true", f"train.batch={batch}", f"train.micro_batch={_IMAGES_PER_GPU}"]
-    return settings if asked.model else [*settings, "train.weights=random"]
+    return [*settings, "train.weights=random"] if "weights" in asked.chosen_family.settings else settings
 
 
 def require_same_versions(driver: Health, nodes: Mapping[str, Health]) -> None:
