@@ -32,7 +32,7 @@ from unidist.console import log
 from unidist.data.labels import Label, references
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.review.cases import Review
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import VoteFindings
 from unidist.labelspace.review.unsure import unsure_pairs
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.learn import learn_label_space
@@ -40,10 +40,10 @@ from unidist.labelspace.solve.rules import Rules
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.labelspace.witnesses.appearance import Appearance
 from unidist.labelspace.witnesses.breadth import BreadthTest
-from unidist.labelspace.witnesses.hearing import cost_by_votes, seat_jury
-from unidist.labelspace.witnesses.jury import CLEAR, Jury
-from unidist.labelspace.witnesses.looks import look_features, sure_looks
+from unidist.labelspace.witnesses.crops import crop_features, sure_by_crops
 from unidist.labelspace.witnesses.names import NameEmbeddings, as_phrases, compare_names, meaningful, name_feature
+from unidist.labelspace.witnesses.votes import CLEAR, Votes
+from unidist.labelspace.witnesses.voting import collect_votes, cost_by_votes
 from unidist.models.embedders import SentenceEmbedder
 from unidist.parsing.csv_files import read_csv
 from unidist.storage import locate
@@ -79,26 +79,26 @@ def embed_names(labels: Sequence[Label]) -> NameEmbeddings:
     return embeddings.take(np.flatnonzero([vector.any() for vector in embeddings.vector]))
 
 
-def whole_jury(family: Family) -> Jury:
-    return seat_jury(family.labels, family.crops, embed_names(family.labels))
+def all_votes(family: Family) -> Votes:
+    return collect_votes(family.labels, family.crops, embed_names(family.labels))
 
 
 METHODS = {
-    "equal names": lambda family: seat_jury(family.labels, None, None),
-    "names alone": lambda family: seat_jury(family.labels, None, embed_names(family.labels)),
-    "crops alone": lambda family: seat_jury(
+    "equal names": lambda family: collect_votes(family.labels, None, None),
+    "names alone": lambda family: collect_votes(family.labels, None, embed_names(family.labels)),
+    "crops alone": lambda family: collect_votes(
         family.renamed({label: str(label) for label in range(len(family.labels))}).labels, family.crops, None
     ),
-    "both": whole_jury,
+    "both": all_votes,
 }
 
 
-def decide(family: Family, jury: Jury) -> tuple[LabelSpace, list[tuple[int, int]]]:
+def decide(family: Family, votes: Votes) -> tuple[LabelSpace, list[tuple[int, int]]]:
     """Return the label space, and the pairs of review.csv."""
-    labels, rules = family.labels, Rules().with_learned_parents(jury.parents)
-    findings = Findings(labels, CONFIG, cost_by_votes(jury, labels, rules, CONFIG), jury=jury)
+    labels, rules = family.labels, Rules().with_learned_parents(votes.parents)
+    findings = VoteFindings(labels, CONFIG, cost_by_votes(votes, labels, rules, CONFIG), votes)
     space = learn_label_space(labels, findings.candidates, CONFIG.lambda_, CONFIG.weighting, rules)
-    space = with_hierarchy(space, {}, learned=[(labels[child], labels[parent]) for child, parent in jury.parents])
+    space = with_hierarchy(space, {}, learned=[(labels[child], labels[parent]) for child, parent in votes.parents])
     return space, [(pair.first, pair.second) for pair in unsure_pairs(Review(findings, rules, space))]
 
 
@@ -166,10 +166,10 @@ def witnesses(data: Path, folder: Path) -> None:
     print(f"| family | witnesses | {HEADER} | seconds, after embedding |")
     for name in FAMILIES:
         family = load_family(data, name, folder)
-        whole_jury(family)
-        for title, seat in METHODS.items():
+        all_votes(family)
+        for title, method in METHODS.items():
             start = time.perf_counter()
-            decided = decide(family, seat(family))
+            decided = decide(family, method(family))
             print(f"| {name} | {title} | {row(judge(family, *decided))} | {time.perf_counter() - start:.2f} |")
 
 
@@ -180,27 +180,28 @@ def variations(data: Path, folder: Path) -> None:
         for variation in VARIATIONS:
             cases = [varied(family, variation, seed) for seed in REPORTED_SEEDS]
             *others, both = (
-                sum((judge(case, *decide(case, seat(case))) for case in cases), Counter()) for seat in METHODS.values()
+                sum((judge(case, *decide(case, method(case))) for case in cases), Counter())
+                for method in METHODS.values()
             )
             title = variation.__name__.replace("_", " ")
             print(f"| {name} | {title} | {row(both)} |", *(f"{of['found']}, {of['wrong']} |" for of in others))
 
 
 def metric(data: Path, folder: Path) -> None:
-    """Hear the witnesses again, with the crops under a metric that was fitted on the sure merges."""
+    """Vote again, with the crops under a metric that was fitted on the sure merges."""
     print(f"| family | metric | {HEADER} |")
     for name in FAMILIES:
         family = load_family(data, name, folder)
         cases = [varied(family, variation, seed) for variation in VARIATIONS for seed in METRIC_SEEDS]
         for title, trial in {"none": None, **METRICS}.items():
             mapped = [under_metric(case, trial) if trial else case for case in cases]
-            counts = sum((judge(case, *decide(case, whole_jury(case))) for case in mapped), Counter())
+            counts = sum((judge(case, *decide(case, all_votes(case))) for case in mapped), Counter())
             print(f"| {name} | {title} | {row(counts)} |", flush=True)
 
 
 def under_metric(case: Family, trial: Trial) -> Family:
     """Fit as a sweep does, with half of the Euclidean metric mixed in. The mean stays, since cosines depend on it."""
-    crops, is_sure = case.crops, whole_jury(case).votes >= CLEAR
+    crops, is_sure = case.crops, all_votes(case).for_merge >= CLEAR
     classes = connected_components(is_sure)[1][crops.label]
     rows = np.flatnonzero(is_sure.any(axis=1)[crops.label])
     if len(set(classes[rows])) < 2:
@@ -233,8 +234,8 @@ def fit(data: Path, folder: Path) -> None:
 
 def merge_examples(case: Family) -> Iterator[tuple[np.ndarray, bool]]:
     labels, appearance = case.labels, Appearance.of(case.crops, len(case.labels))
-    of_names = name_feature(compare_names(labels, embed_names(labels)), labels, sure_looks(appearance, labels))
-    features = np.dstack([look_features(appearance, labels), of_names])
+    of_names = name_feature(compare_names(labels, embed_names(labels)), labels, sure_by_crops(appearance, labels))
+    features = np.dstack([crop_features(appearance, labels), of_names])
     for first, second in combinations(range(len(labels)), 2):
         if case.is_scored(first, second):
             yield features[first, second], case.things[first] == case.things[second]
@@ -242,9 +243,9 @@ def merge_examples(case: Family) -> Iterator[tuple[np.ndarray, bool]]:
 
 def parent_examples(case: Family) -> Iterator[tuple[np.ndarray, np.ndarray | None, np.ndarray]]:
     """Yield, for each label with candidates: its features, theirs if it is a parent, and which are its children."""
-    jury = whole_jury(case)
+    votes = all_votes(case)
     appearance = Appearance.of(case.crops, len(case.labels))
-    test = BreadthTest(appearance, case.labels, jury.votes, jury.witnesses[1].similarity)
+    test = BreadthTest(appearance, case.labels, votes.for_merge, votes.witnesses[1].similarity)
     for parent, things in enumerate(case.things):
         children = test.candidates(parent)
         if (features := test.breadth_features(parent, children)) is not None:

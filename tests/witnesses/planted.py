@@ -7,13 +7,13 @@ import numpy as np
 from unidist.data.labels import Label, references
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.review.cases import Review
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import VoteFindings
 from unidist.labelspace.review.unsure import unsure_pairs
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import resolve_rules
 from unidist.labelspace.witnesses.appearance import CropEmbeddings
-from unidist.labelspace.witnesses.hearing import cost_by_votes
+from unidist.labelspace.witnesses.voting import cost_by_votes
 
 DIMENSIONS = 256
 
@@ -53,10 +53,10 @@ class Verdict:
     unsure: list[tuple[str, str, bool]]
 
 
-def decide(labels, jury, **settings):
+def decide(labels, votes, **settings):
     config, names = UnifyConfig(**settings), references(labels)
-    rules = resolve_rules({"unify.": config}, labels).with_learned_parents(jury.parents)
-    findings = Findings(labels, config, cost_by_votes(jury, labels, rules, config), jury=jury)
+    rules = resolve_rules({"unify.": config}, labels).with_learned_parents(votes.parents)
+    findings = VoteFindings(labels, config, cost_by_votes(votes, labels, rules, config), votes)
     space = learn_label_space(labels, findings.candidates, config.lambda_, config.weighting, rules)
     space = with_hierarchy(space, {}, learned=[(labels[low], labels[high]) for low, high in rules.learned_parents])
     return Verdict(

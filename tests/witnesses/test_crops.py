@@ -8,8 +8,8 @@ import pytest
 
 from tests.witnesses.planted import decide, labels_of, plant, unit
 from unidist.labelspace.witnesses.appearance import Appearance, CropEmbeddings
-from unidist.labelspace.witnesses.hearing import seat_jury
-from unidist.labelspace.witnesses.jury import best_rivals
+from unidist.labelspace.witnesses.votes import best_alternatives
+from unidist.labelspace.witnesses.voting import collect_votes
 
 NUMBERED = {"a": {"1": "c", "2": "d", "3": "x"}, "b": {"1": "d", "2": "y", "3": "c"}}
 RIGHT = ["a:1 b:3", "a:2 b:1"]
@@ -17,7 +17,7 @@ RIGHT = ["a:1 b:3", "a:2 b:1"]
 
 def verdict(sets, settings=None, **planting):
     labels, crops = plant(sets, **planting)
-    return decide(labels, seat_jury(labels, crops, None), **(settings or {}))
+    return decide(labels, collect_votes(labels, crops, None), **(settings or {}))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -37,7 +37,7 @@ def test_similarity_is_the_mean_cosine_between_images_over_that_within_each_labe
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_best_rival_is_the_best_other_partner_of_either_label(seed):
+def test_the_best_alternative_is_the_best_other_partner_of_either_label(seed):
     labels, random = labels_of({"a": "pqr", "b": "st", "c": "u"}), np.random.default_rng(seed)
     similarity = random.integers(1, 6, (6, 6)) / 5
     similarity = np.minimum(similarity, similarity.T)
@@ -47,7 +47,7 @@ def test_the_best_rival_is_the_best_other_partner_of_either_label(seed):
         return max(similarity[label, others], default=0)
 
     expected = [[max(best_besides(one, other), best_besides(other, one)) for other in range(6)] for one in range(6)]
-    assert best_rivals(similarity, labels).tolist() == expected
+    assert best_alternatives(similarity, labels).tolist() == expected
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -63,9 +63,9 @@ def test_crops_alone_find_the_planted_pairs_and_no_others(hardship, seed):
 
 def test_many_crops_of_two_images_say_nothing():
     labels, crops = plant(NUMBERED)
-    jury = seat_jury(labels, replace(crops, image=np.where(crops.label == 0, crops.image % 2, crops.image)), None)
-    assert decide(labels, jury).merged == ["a:2 b:1"]
-    assert jury.statements(0, 5)[0] == "the crops say nothing, since a:1 is seen in fewer than 3 images"
+    votes = collect_votes(labels, replace(crops, image=np.where(crops.label == 0, crops.image % 2, crops.image)), None)
+    assert decide(labels, votes).merged == ["a:2 b:1"]
+    assert votes.statements(0, 5)[0] == "the crops say nothing, since a:1 is seen in fewer than 3 images"
 
 
 def test_no_lambda_merges_labels_that_nobody_has_a_word_on():

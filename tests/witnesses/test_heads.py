@@ -6,8 +6,8 @@ import pytest
 from tests.witnesses.planted import decide, labels_of, plant
 from unidist.data.labels import references
 from unidist.labelspace.costs.evidence import Evidence
-from unidist.labelspace.witnesses.heads import heads_kinship, heads_witness
-from unidist.labelspace.witnesses.hearing import seat_jury
+from unidist.labelspace.witnesses.heads import heads_parent_votes, heads_witness
+from unidist.labelspace.witnesses.voting import collect_votes
 
 SETS = {"a": {"1": "c", "2": "d"}, "b": {"1": "c", "2": "e", "3": "f"}}
 LABELS = labels_of(SETS)
@@ -26,7 +26,7 @@ def witness(evidence, pair=(0, 2)):
 
 
 def test_heads_that_find_each_others_boxes_merge_their_labels():
-    assert decide(LABELS, seat_jury(LABELS, None, None, witness(measured([(0, 2), (2, 0)])))).merged == ["a:1 b:1"]
+    assert decide(LABELS, collect_votes(LABELS, None, None, witness(measured([(0, 2), (2, 0)])))).merged == ["a:1 b:1"]
 
 
 @pytest.mark.parametrize(
@@ -45,12 +45,12 @@ def test_a_head_that_cannot_be_trusted_abstains(evidence, reason):
 def test_a_head_that_fires_on_everything_is_no_parent():
     def is_parent(children):
         evidence = measured([(0, child) for child in children])
-        return heads_kinship(evidence, [(0, child) for child in children], witness(evidence), LABELS)[2, 0] > 0
+        return heads_parent_votes(evidence, [(0, child) for child in children], witness(evidence), LABELS)[2, 0] > 0
 
     assert (is_parent([2, 3]), is_parent([2, 3, 4])) == (True, False)
 
 
 def test_the_crops_overrule_heads_that_confuse_two_things_and_the_pair_is_listed():
     heads = witness(measured([(1, 3), (3, 1)]), pair=(1, 3))
-    found = decide(LABELS, seat_jury(*plant(SETS), None, heads))
+    found = decide(LABELS, collect_votes(*plant(SETS), None, heads))
     assert (found.merged, ("a:2", "b:2", False) in found.unsure) == (["a:1 b:1"], True)

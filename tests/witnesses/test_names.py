@@ -5,8 +5,6 @@ import pytest
 
 from tests.witnesses.planted import decide, direction, labels_of
 from unidist.data.labels import Label
-from unidist.labelspace.witnesses.hearing import seat_jury
-from unidist.labelspace.witnesses.jury import UNRELATED, Jury
 from unidist.labelspace.witnesses.names import (
     NameEmbeddings,
     as_phrases,
@@ -15,6 +13,8 @@ from unidist.labelspace.witnesses.names import (
     meaningful,
     names_witness,
 )
+from unidist.labelspace.witnesses.votes import UNRELATED, Votes
+from unidist.labelspace.witnesses.voting import collect_votes
 
 
 def test_names_are_split_into_words():
@@ -28,9 +28,9 @@ def test_names_are_split_into_words():
 @pytest.mark.parametrize("name", ["class_7", "3", "Class7", "label-12", "B", "/m/01g317", "", "--"])
 def test_a_name_without_meaning_abstains_even_from_its_namesake(name):
     labels = [Label("a", "1", name), Label("b", "1", name)]
-    jury = seat_jury(labels, None, None)
-    assert (jury.votes[0, 1], decide(labels, jury).merged) == (0, [])
-    assert "has no meaning" in jury.statements(0, 1)[0]
+    votes = collect_votes(labels, None, None)
+    assert (votes.for_merge[0, 1], decide(labels, votes).merged) == (0, [])
+    assert "has no meaning" in votes.statements(0, 1)[0]
 
 
 @pytest.mark.parametrize("name", ["tv", "RBC", "猫", "speed limit 30", "T-shirt"])
@@ -40,14 +40,14 @@ def test_short_and_foreign_names_have_a_meaning(name):
 
 def test_without_a_model_only_equal_names_merge():
     labels = labels_of({"a": ["dining table", "sofa", "cat"], "b": ["DiningTable", "couch", "dog"]})
-    assert decide(labels, seat_jury(labels, None, None)).merged == ["a:dining table b:DiningTable"]
+    assert decide(labels, collect_votes(labels, None, None)).merged == ["a:dining table b:DiningTable"]
 
 
 def test_a_description_speaks_for_a_name_that_cannot():
     labels = labels_of({"a": ["class_0"], "b": ["dog", "cat"]})
     embeddings = NameEmbeddings(np.array([1, 2, 0]), np.array([direction(word) for word in ("dog", "cat", "cat")]))
     assert compare_names(labels, embeddings)[0, 2] == pytest.approx(1)
-    assert decide(labels, seat_jury(labels, None, embeddings)).merged == ["a:class_0 b:cat"]
+    assert decide(labels, collect_votes(labels, None, embeddings)).merged == ["a:class_0 b:cat"]
 
 
 def test_names_lose_their_weight_where_the_images_show_them_to_be_wrong():
@@ -67,7 +67,7 @@ def test_names_lose_their_weight_where_the_images_show_them_to_be_wrong():
 def test_a_description_takes_the_place_of_a_name_that_lies():
     labels = labels_of({"a": ["dog"], "b": ["dog", "cat"]})
     embeddings = NameEmbeddings(np.array([1, 2, 0]), np.array([direction(word) for word in ("dog", "cat", "cat")]))
-    assert decide(labels, seat_jury(labels, None, embeddings, described={0: "cat"})).merged == ["a:dog b:cat"]
+    assert decide(labels, collect_votes(labels, None, embeddings, described={0: "cat"})).merged == ["a:dog b:cat"]
 
 
 def test_a_series_of_placeholders_abstains():
@@ -79,9 +79,9 @@ def test_a_series_of_placeholders_abstains():
 def test_names_alone_never_make_a_merge_sure():
     labels = labels_of({"a": ["cat", "dog", "crane"], "b": ["cat", "dog", "crane"]})
     sure = np.eye(6, k=3, dtype=bool) | np.eye(6, k=-3, dtype=bool)
-    jury = Jury([names_witness(labels, None, sure)], np.full((6, 6), UNRELATED))
-    assert jury.votes[2, 5] > 5
-    assert jury.doubts_merge[2, 5]
+    votes = Votes([names_witness(labels, None, sure)], np.full((6, 6), UNRELATED))
+    assert votes.for_merge[2, 5] > 5
+    assert votes.doubts_merge[2, 5]
 
 
 DIFFERENT = [
@@ -99,13 +99,13 @@ EQUAL = [
 @pytest.mark.parametrize(("first", "second"), DIFFERENT + EQUAL)
 def test_in_any_script_only_equal_names_are_equal(first, second):
     labels = labels_of({"a": [first], "b": [second]})
-    merged = decide(labels, seat_jury(labels, None, None)).merged
+    merged = decide(labels, collect_votes(labels, None, None)).merged
     assert merged == [f"a:{first} b:{second}"] * ((first, second) in EQUAL)
 
 
 def test_equal_descriptions_are_equal_without_a_model():
     labels = labels_of({"a": ["class_0"], "b": ["cow", "奶牛"]})
-    assert decide(labels, seat_jury(labels, None, None, described={0: "奶牛"})).merged == ["a:class_0 b:奶牛"]
+    assert decide(labels, collect_votes(labels, None, None, described={0: "奶牛"})).merged == ["a:class_0 b:奶牛"]
 
 
 @pytest.mark.usefixtures("pretrained")

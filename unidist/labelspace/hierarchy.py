@@ -8,15 +8,15 @@ from unidist.console import log
 from unidist.data.labels import Label
 from unidist.labelspace.space import LabelSpace
 
-Kinship = tuple[Label, Label]  # a child and its parent
+ParentLink = tuple[Label, Label]  # a child and its parent
 
 
 def with_hierarchy(
     space: LabelSpace,
     ancestors: Mapping[Label, Collection[Label]],
-    stated: Iterable[Kinship] = (),
-    learned: Iterable[Kinship] = (),
-    forbidden: Iterable[Kinship] = (),
+    stated: Iterable[ParentLink] = (),
+    learned: Iterable[ParentLink] = (),
+    forbidden: Iterable[ParentLink] = (),
 ) -> LabelSpace:
     """Return the space with parents for its classes, on top of those that it has.
 
@@ -26,7 +26,7 @@ def with_hierarchy(
     """
     class_of = dict(zip(space.labels, space.class_ids(space.labels), strict=True))
 
-    def of_classes(pairs: Iterable[Kinship]) -> list[tuple[int, int]]:
+    def of_classes(pairs: Iterable[ParentLink]) -> list[tuple[int, int]]:
         return [(class_of[child], class_of[parent]) for child, parent in pairs if {child, parent} <= class_of.keys()]
 
     def is_told_apart(child: int, parent: int) -> bool:

@@ -41,8 +41,8 @@ def label_rows(contents: Contents, labels: Sequence[Label], models: Sequence[str
         if "val" in dataset.splits:
             split = dataset.splits["val"]
             boxes.update(zip(split.labels, index_truth(split).positives.tolist(), strict=True))
-    evidence = contents.review.findings.of_detector.evidence if contents.review else None
-    measured = boxes if evidence is None else dict(zip(labels, evidence.boxes.tolist(), strict=True))
+    detector = contents.review.findings.detector if contents.review else None
+    measured = boxes if detector is None else dict(zip(labels, detector.evidence.boxes.tolist(), strict=True))
 
     rows = []
     for label, reference, name, class_id in zip(

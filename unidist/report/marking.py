@@ -83,7 +83,8 @@ def _nearest(review: Review) -> list[list[int]]:
     class_of = np.array(review.class_of)
     is_candidate = (datasets[:, None] != datasets) & (class_of[:, None] != class_of)
     # Where nothing was measured, as under the `rules` cost, all labels would be equally near.
-    closeness = review.closeness + _TIE_BREAK * _shared_spelling([label.name for label in review.findings.labels])
+    names = [label.name for label in review.findings.labels]
+    closeness = review.findings.closeness() + _TIE_BREAK * _shared_spelling(names)
     ranked = np.argsort(-np.where(is_candidate, closeness, -np.inf), axis=1, kind="stable")[:, :_NEAREST]
     return [
         [other for other in review.groups[class_of[label]] if other != label]

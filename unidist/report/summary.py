@@ -7,6 +7,7 @@ from unidist.data.checks.leaks import LEAK_KEPT
 from unidist.errors import some
 from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP
 from unidist.labelspace.review.cases import Review
+from unidist.labelspace.review.findings import ApFindings, VoteFindings
 from unidist.labelspace.review.unsure import UnsurePair
 from unidist.report.contents import Contents
 from unidist.report.label_rows import NOTABLE_DROP, LabelRow
@@ -31,7 +32,7 @@ def verdict(review: Review | None, unsure: Sequence[UnsurePair]) -> Verdict:
         return Verdict("bad", "Do not rely on this label space: the detector behind it has learnt too little.")
     if findings.config.cost == "rules":
         return Verdict("plain", "Your rules alone made this label space.")
-    if findings.jury is not None and all(witness.name == "names" for witness in findings.jury.witnesses):
+    if isinstance(findings, VoteFindings) and all(each.name == "names" for each in findings.votes.witnesses):
         return Verdict("unsure", "Only the labels' names made this label space, and names can lie. Check every merge.")
     if unsure:
         pairs = f"{len(unsure)} {plural('pair', len(unsure))}"
@@ -54,7 +55,7 @@ def cautions(contents: Contents, rows: Sequence[LabelRow], models: Sequence[str]
         yield "The unified model has not been trained on these classes."
     if not contents.space.exhaustive:
         yield "unify.search_limit or unify.time_limit cut the search short, so a better label space may exist."
-    rests_on_ap = review is not None and review.findings.evidence is not None
+    rests_on_ap = review is not None and isinstance(review.findings, ApFindings)
     scarce = [row for row in rows if row.boxes is not None and row.boxes < FEWEST_BOXES]
     if scarce and (models or rests_on_ap):
         advice = ""
@@ -80,9 +81,9 @@ def _on_merges(review: Review, rows: Sequence[LabelRow]) -> Iterator[str]:
             f"{len(findings.weak_heads)} of {len(rows)} heads have an AP50 below {LEARNT_AP} on their own boxes, too "
             f"little for the `map` cost to be trusted: {_named([rows[label] for label in findings.weak_heads])}."
         )
-    if findings.jury is not None:
-        yield from findings.jury.absent
-    elif findings.evidence is not None:
+    if isinstance(findings, VoteFindings):
+        yield from findings.votes.absent
+    elif isinstance(findings, ApFindings):
         if unjudged := [row for row in rows if row.boxes is None]:
             yield f"Without a val split, nothing can speak for merging {_named(unjudged)}."
     elif findings.config.cost == "rules":

@@ -8,11 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from unidist.data.names import plain_name
-from unidist.data.table import Floats
 from unidist.labelspace import Group
-from unidist.labelspace.costs.evidence import needed_ap, pairs_across_datasets
+from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.explain import Explainer
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import ApFindings, Findings, VoteFindings
 from unidist.labelspace.review.relations import find_relations
 from unidist.labelspace.solve.rules import Rules
 from unidist.labelspace.solve.solver import choose_groups, objective_term
@@ -56,17 +55,23 @@ class Review:
     def groups(self) -> list[Group]:
         return self.findings.groups(self.space)
 
+    @property
+    def rests_on_votes(self) -> bool:
+        return isinstance(self.findings, VoteFindings)
+
     def merge(self, group: Group) -> ReviewCase:
         """Return the case of a class that merges the group."""
-        findings, measured = self.findings, self.findings.of_detector
+        findings, detector = self.findings, self.findings.detector
         has_forced_label = not set(group).isdisjoint(self.rules.required)
         remark = "A `force` rule affects this merge." if has_forced_label else ""
-        aps = measured.aps(group) if measured.evidence else {}
+        aps = detector.aps(group) if detector else {}
         if group not in findings.tried.costs:
             return ReviewCase(group, remark, aps=aps)
         doubt = "" if group in self.rules.forced else findings.doubt(group)
-        cost = None if measured.jury else measured.tried.costs.get(group)  # Votes say more than their cost.
-        return ReviewCase(group, remark, doubt, cost, measured.survival(group), aps)
+        if detector:
+            return ReviewCase(group, remark, doubt, detector.tried.costs.get(group), detector.survival(group), aps)
+        # Votes say more than their cost.
+        return ReviewCase(group, remark, doubt, None if self.rests_on_votes else findings.tried.costs[group])
 
     def near_misses(self) -> list[Group]:
         """Return the pairs that stay apart although they were costed, nearly have evidence, or share a name.
@@ -84,15 +89,14 @@ class Review:
     @cached_property
     def relations(self) -> list[ReviewCase]:
         """The parents and children that were learned or, under the `map` cost, suggested. The parent comes first."""
-        evidence, names = self.findings.evidence, self.findings.names
-        if evidence is None:
+        if not isinstance(self.findings, ApFindings):
             ancestors = self.space.ancestors()
             return [
                 ReviewCase((parent, child), self.explainer.judgements(parent, child)[-1])
                 for child, parent in self.rules.learned_parents
                 if self.class_of[parent] in ancestors[self.class_of[child]]
             ]
-        cases = []
+        evidence, names, cases = self.findings.evidence, self.findings.names, []
         for parent, child in find_relations(evidence, self.findings.labels, self.findings.config.tau):
             remark = (
                 f"The detector of {names[parent]} finds {evidence.recall[parent, child]:.0%} of the boxes of "
@@ -100,17 +104,6 @@ class Review:
             )
             cases.append(ReviewCase((parent, child), remark, aps=self.findings.aps((parent, child))))
         return cases
-
-    @cached_property
-    def closeness(self) -> Floats:
-        """(labels, labels): larger where two labels came nearer to a merge. Only the order means anything."""
-        findings = self.findings
-        if findings.jury is not None:  # Votes level off, and similarities then break the ties.
-            return findings.jury.votes + np.nansum([witness.similarity for witness in findings.jury.witnesses], axis=0)
-        if findings.evidence is not None:
-            reached = findings.evidence.ap / needed_ap(findings.evidence.ap.diagonal(), findings.config.tau)
-            return np.nan_to_num(np.minimum(reached, reached.T))
-        return np.zeros((len(findings.labels),) * 2) if findings.pair_costs is None else -findings.pair_costs
 
     @property
     def lambda_limit(self) -> float:
@@ -137,8 +130,8 @@ class Review:
         """Yield the pairs that were costed, then those that nearly have evidence, then those that share a name."""
         labels, costs = self.findings.labels, self.findings.tried.costs
         yield from sorted((group for group in costs if len(group) == 2), key=costs.__getitem__)
-        if self.findings.evidence is not None:
-            closeness = self.closeness
+        if isinstance(self.findings, ApFindings):
+            closeness = self.findings.closeness()
             yield from sorted(pairs_across_datasets(closeness >= _NEARLY, labels), key=lambda pair: -closeness[pair])
         namesakes: dict[str, list[int]] = {}
         for position, label in enumerate(labels):

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from unidist.labelspace import Group
-from unidist.labelspace.costs.evidence import needed_ap
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import ApFindings, DistanceFindings, Findings, VoteFindings
 from unidist.labelspace.solve.rules import Rules
 from unidist.labelspace.solve.solver import objective_term
 from unidist.labelspace.space import LabelSpace
-from unidist.labelspace.witnesses.jury import SURE
+from unidist.labelspace.witnesses.votes import SURE
 
 
 class Explainer:
@@ -46,23 +45,25 @@ class Explainer:
 
     def judgements(self, first: int, second: int) -> list[str]:
         """Return a sentence for each witness, and one more if either label may be the other's parent."""
-        jury = self._findings.jury
-        if jury is None:
+        if not isinstance(self._findings, VoteFindings):
             return []
-        sentences = [f"{text[0].upper()}{text[1:]}." for text in jury.statements(first, second)]
-        child, parent = max((first, second), (second, first), key=jury.kinship.__getitem__)
-        if (vote := jury.kinship[child, parent]) > -SURE:
+        votes = self._findings.votes
+        sentences = [f"{text[0].upper()}{text[1:]}." for text in votes.statements(first, second)]
+        child, parent = max((first, second), (second, first), key=votes.for_parent.__getitem__)
+        if (vote := votes.for_parent[child, parent]) > -SURE:
             verb = "seems to" if vote > 0 else "might"
             sentences.append(f"{self._names[parent]} {verb} include {self._names[child]} and more (vote {vote:+.1f}).")
         return sentences
 
     def _measurements(self, first: int, second: int) -> Iterator[str]:
         """Yield a sentence on how each label's head does on the other's boxes, if a detector was tried."""
-        evidence = self._findings.of_detector.evidence
+        if (detector := self._findings.detector) is None:
+            return
+        evidence = detector.evidence
         for head, label in ((first, second), (second, first)):
-            if evidence is not None and evidence.boxes[label]:
+            if evidence.boxes[label]:
                 cross_ap, own_ap = evidence.ap[head, label], evidence.ap[label, label]
-                needed = self._needed_aps[label]
+                needed = detector.needed_aps[label]
                 yield (
                     f"On the {evidence.boxes[label]} boxes of {self._names[label]} (own AP {own_ap:.3f}), "
                     f"{self._names[head]} has AP {cross_ap:.3f}: {'above' if cross_ap > needed else 'short of'} "
@@ -80,8 +81,8 @@ class Explainer:
             return "unify.forbid keeps them apart."
         if self._config.cost == "rules":
             return "No rule puts them together, and unify.cost is `rules`."
-        if findings.jury is not None:
-            return self._why_outvoted(first, second)
+        if isinstance(findings, VoteFindings):
+            return self._why_outvoted(first, second, findings.votes.for_merge[first, second])
         tried = {group: findings.tried.costs[group] for group in self._tried_with[first] if second in group}
         if not tried:
             return self._why_untried(first, second)
@@ -100,7 +101,7 @@ class Explainer:
             return f"{self._cost(best, allowed[best])}, and would save only {self._saving(best)}."
         return (
             f"{self._cost(best, allowed[best])}, and would save {self._saving(best)}; but it competes with "
-            f"{self._rivals(first, second) or 'the merges of its other members'}, and the label space as a whole is "
+            f"{self._merges_of(first, second) or 'the merges of its other members'}, and the label space as a whole is "
             "no better for it."
         )
 
@@ -112,53 +113,42 @@ class Explainer:
             yield f"{self._listed(group)} is what the rules leave of a larger merge."
         elif group not in findings.candidates.costs:
             yield f"unify.force brings some of {self._listed(group)} along with the labels that they are forced to."
-        elif findings.jury is not None:
-            vote = findings.jury.votes[first, second]
+        elif isinstance(findings, VoteFindings):
+            vote = findings.votes.for_merge[first, second]
             others = f", and the other pairs of {self._listed(group)} outweigh that" if vote <= 0 else ""
             yield f"The witnesses' votes add up to {vote:+.1f}{others if len(group) > 2 else ''}."
         else:
             yield f"{self._cost(group)}, and saves {self._saving(group)}."
-            if (survival := findings.survival(group)) is not None:
-                yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
-            if doubt := findings.doubt(group):
-                yield f"It is doubtful: {doubt}."
-            if findings.evidence is not None and not (
-                self._convinces(first, second) and self._convinces(second, first)
-            ):
-                yield "These two lack evidence of their own; other members connect them."
+            if isinstance(findings, ApFindings):
+                yield from self._trust_in_aps(findings, group, first, second)
 
-    def _convinces(self, head: int, label: int) -> bool:
-        assert self._findings.evidence is not None
-        return bool(self._findings.evidence.ap[head, label] > self._needed_aps[label])
+    def _trust_in_aps(self, findings: ApFindings, group: Group, first: int, second: int) -> Iterator[str]:
+        if (survival := findings.survival(group)) is not None:
+            yield f"The merge survives {survival:.0%} of {self._config.bootstrap} resamples of the images."
+        if doubt := findings.doubt(group):
+            yield f"It is doubtful: {doubt}."
+        ap, needed = findings.evidence.ap, findings.needed_aps
+        if not (ap[first, second] > needed[second] and ap[second, first] > needed[first]):
+            yield "These two lack evidence of their own; other members connect them."
 
-    def _why_outvoted(self, first: int, second: int) -> str:
-        assert self._findings.jury is not None
-        vote = self._findings.jury.votes[first, second]
+    def _why_outvoted(self, first: int, second: int, vote: float) -> str:
         if {(first, second), (second, first)} & set(self._rules.learned_parents):
             return "One of them seems to be a kind of the other."
-        if vote > 0 and (rivals := self._rivals(first, second)):
-            return f"The witnesses' votes add up to {vote:+.1f}, but the label space is better with {rivals}."
+        if vote > 0 and (others := self._merges_of(first, second)):
+            return f"The witnesses' votes add up to {vote:+.1f}, but the label space is better with {others}."
         return f"The witnesses' votes add up to {vote:+.1f}, too few for a merge."
 
     def _why_untried(self, first: int, second: int) -> str:
-        evidence = self._findings.evidence
-        limit = ""
-        if not self._findings.tried.exhaustive:
+        findings, limit = self._findings, ""
+        if not findings.tried.exhaustive:
             limit = " A larger group might join them, but unify.search_limit cut the search short."
-        if evidence is None:
-            assert self._findings.pair_costs is not None
-            cost = self._findings.pair_costs[first, second]
+        if isinstance(findings, DistanceFindings):
+            cost = findings.pair_costs[first, second]
             return f"Their {self._config.cost} cost is {cost:.4f}: more than tau, {self._config.tau:g}.{limit}"
         for label in (first, second):
-            if not evidence.boxes[label]:
+            if findings.detector and not findings.detector.evidence.boxes[label]:
                 return f"{self._names[label]} has no validation box, so no merge with it can be judged."
         return f"The pair has no evidence: each label's detector must find the other label's boxes too.{limit}"
-
-    @cached_property
-    def _needed_aps(self) -> list[float]:
-        evidence = self._findings.of_detector.evidence
-        assert evidence is not None
-        return needed_ap(evidence.ap.diagonal(), self._config.tau).tolist()
 
     @cached_property
     def _tried_with(self) -> list[list[Group]]:
@@ -173,7 +163,7 @@ class Explainer:
     def _allowed(self) -> dict[Group, float]:
         return self._rules.allowed_groups(self._findings.candidates, self._findings.labels)
 
-    def _rivals(self, first: int, second: int) -> str:
+    def _merges_of(self, first: int, second: int) -> str:
         groups = (self._groups[self._class_of[label]] for label in (first, second))
         return " and ".join(self._listed(group) for group in groups if len(group) > 1)
 

@@ -10,29 +10,25 @@ import numpy as np
 from unidist.data.labels import Label, references
 from unidist.data.table import Floats
 from unidist.labelspace import Group
-from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP, LEAST_AP, Evidence
+from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP, LEAST_AP, Evidence, needed_ap
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.search import candidates
 from unidist.labelspace.solve.solver import objective_term
 from unidist.labelspace.space import LabelSpace
-from unidist.labelspace.witnesses.jury import Jury
+from unidist.labelspace.witnesses.votes import Votes
 
 LEAST_SURVIVAL = 0.8
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The groups of labels that were costed. Each kind of cost has a subclass, with what it measured."""
+
     labels: Sequence[Label]
     config: UnifyConfig
     tried: CostTable
-    evidence: Evidence | None = None  # `map` cost only
-    merged: dict[Group, list[float]] = field(default_factory=dict)  # `map` cost only; see `MapCost.merged`
-    resampled: dict[Group, Floats] = field(default_factory=dict)  # `map` cost only; see `resample_costs`
-    pair_costs: Floats | None = None  # `distortion` and `text` only; see `PairCost`
-    jury: Jury | None = None  # `auto` only
-    detector: "Findings | None" = None  # `auto` only: those of the `map` cost, if there is a detector
-    fixed: int = 0  # So many first labels each stand for a class of an earlier run.
+    fixed: int = field(default=0, kw_only=True)  # So many first labels each stand for a class of an earlier run.
 
     @cached_property
     def candidates(self) -> CostTable:
@@ -43,16 +39,26 @@ class Findings:
         return references(self.labels)
 
     @property
-    def of_detector(self) -> "Findings":
-        """The findings that hold the `evidence`, if any do."""
-        return self.detector or self
+    def detector(self) -> "ApFindings | None":
+        """What a detector measured, whether that decides alone or is one witness."""
+        return None
 
-    @cached_property
+    @property
     def weak_heads(self) -> list[int]:
-        """The labels whose heads have learnt too little to be believed, if the `map` cost relies on them."""
-        if self.evidence is None:
-            return []
-        return np.flatnonzero(self.evidence.ap.diagonal() < LEARNT_AP).tolist()
+        """The labels whose heads have learnt too little to be believed, if the cost relies on them."""
+        return []
+
+    def closeness(self) -> Floats:
+        """Return (labels, labels): larger where two labels came nearer to a merge. Only the order means anything."""
+        return np.zeros((len(self.labels), len(self.labels)))
+
+    def doubt(self, group: Group) -> str:
+        """Say why a person should look at a merge. The text is empty if nothing speaks against it."""
+        return ""
+
+    def cells(self, group: Group) -> dict[str, object]:
+        """Return a candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
+        return {"names": ";".join(self.names[member] for member in group)}
 
     def class_ids(self, space: LabelSpace) -> list[int]:
         return [*range(self.fixed), *space.class_ids(self.labels[self.fixed :])]
@@ -64,55 +70,99 @@ class Findings:
             groups[class_id] += (label,)
         return groups
 
-    def survival(self, group: Group) -> float | None:
-        """Return the share of resamples in which the group is still a candidate, and still worth merging."""
-        if group not in self.resampled:
-            return None
-        return float(np.mean(self.pays(group, self.resampled[group])))
 
-    def pays(self, group: Group, costs: Floats) -> Floats:
-        """Return 1 for each cost at which the group is a candidate that is worth merging, and 0 for the others."""
-        saves = objective_term(group, costs, self.config.lambda_, self.config.weighting) < 0
-        return (saves & (costs / (len(group) - 1) <= self.config.tau)).astype(float)
+@dataclass(frozen=True)
+class DistanceFindings(Findings):
+    """Those of the `distortion` and `text` costs."""
+
+    pair_costs: Floats  # (labels, labels); see `PairCost`
+
+    def closeness(self) -> Floats:
+        return -self.pair_costs
+
+
+@dataclass(frozen=True)
+class ApFindings(Findings):
+    """Those of the `map` cost."""
+
+    evidence: Evidence
+    merged: dict[Group, list[float]]  # see `MapCost.merged`
+    resampled: dict[Group, Floats] = field(default_factory=dict)  # see `resample_costs`
+
+    @property
+    def detector(self) -> "ApFindings":
+        return self
+
+    @property
+    def weak_heads(self) -> list[int]:
+        return np.flatnonzero(self.evidence.ap.diagonal() < LEARNT_AP).tolist()
+
+    @cached_property
+    def needed_aps(self) -> Floats:
+        """(labels,): the AP that another head must exceed on a label's boxes."""
+        return needed_ap(self.evidence.ap.diagonal(), self.config.tau)
+
+    def closeness(self) -> Floats:
+        reached = self.evidence.ap / self.needed_aps
+        return np.nan_to_num(np.minimum(reached, reached.T))
 
     def doubt(self, group: Group) -> str:
-        """Say why a person should look at a merge. The text is empty if nothing speaks against it."""
         doubts = []
-        if self.evidence is not None:
-            scarce = min(group, key=self.evidence.boxes.__getitem__)
-            if self.evidence.boxes[scarce] < FEWEST_BOXES:
-                doubts.append(f"{self.names[scarce]} has only {self.evidence.boxes[scarce]} validation boxes")
-            weakest = min(group, key=self._own_ap)
-            if self._own_ap(weakest) <= LEAST_AP:
-                doubts.append(f"{self.names[weakest]} has next to no AP of its own")
-        if self.jury is not None and (unsure := [*filter(self.jury.doubts_merge.__getitem__, combinations(group, 2))]):
-            first, second = min(unsure, key=self.jury.votes.__getitem__)
-            doubts.append(f"the witnesses are unsure of {self.names[first]} and {self.names[second]}")
+        scarce = min(group, key=self.evidence.boxes.__getitem__)
+        if self.evidence.boxes[scarce] < FEWEST_BOXES:
+            doubts.append(f"{self.names[scarce]} has only {self.evidence.boxes[scarce]} validation boxes")
+        weakest = min(group, key=self._own_ap)
+        if self._own_ap(weakest) <= LEAST_AP:
+            doubts.append(f"{self.names[weakest]} has next to no AP of its own")
         survival = self.survival(group)
         if survival is not None and survival < LEAST_SURVIVAL:
             doubts.append(f"it survives only {survival:.0%} of resamples")
         return " and ".join(doubts)
 
+    def cells(self, group: Group) -> dict[str, object]:
+        cells, aps, survival = super().cells(group), self.aps(group), self.survival(group)
+        for kind in ("own", "cross", "merged"):
+            cells[f"{kind}_ap"] = ";".join(f"{ap:.4f}" for ap in aps.get(kind, ()))
+        cells["boxes"] = ";".join(str(self.evidence.boxes[member]) for member in group)
+        cells["survival"] = "" if survival is None else f"{survival:.3g}"
+        return cells | {"doubt": self.doubt(group)}
+
+    def survival(self, group: Group) -> float | None:
+        """Return the share of resamples in which the group is still a candidate, and still worth merging."""
+        return self.share_paying(group, self.resampled[group]) if group in self.resampled else None
+
+    def share_paying(self, group: Group, costs: Floats) -> float:
+        """Return the share of the (n,) `costs` at which the group is a candidate that is worth merging."""
+        saves = objective_term(group, costs, self.config.lambda_, self.config.weighting) < 0
+        return float(np.mean(saves & (costs / (len(group) - 1) <= self.config.tau)))
+
     def aps(self, group: Group) -> dict[str, list[float]]:
         """Return APs on each member's boxes: of its `own` head, the best `cross` head and, if costed, the `merged`."""
-        assert self.evidence is not None
         aps = {"own": [self._own_ap(member) for member in group], "cross": self.evidence.cross_aps(group).tolist()}
         return aps | ({"merged": self.merged[group]} if group in self.merged else {})
 
-    def cells(self, group: Group) -> dict[str, object]:
-        """Return a candidate's further columns in merge_costs.csv. Lists follow the order of the members."""
-        cells: dict[str, object] = {"names": ";".join(self.names[member] for member in group)}
-        measured = self.of_detector
-        if measured.evidence is not None:
-            aps, survival = measured.aps(group), measured.survival(group)
-            for kind in ("own", "cross", "merged"):
-                cells[f"{kind}_ap"] = ";".join(f"{ap:.4f}" for ap in aps.get(kind, ()))
-            cells["boxes"] = ";".join(str(measured.evidence.boxes[member]) for member in group)
-            cells["survival"] = "" if survival is None else f"{survival:.3g}"
-        if measured.evidence is not None or self.jury is not None:
-            cells["doubt"] = self.doubt(group)
-        return cells
-
     def _own_ap(self, label: int) -> float:
-        assert self.evidence is not None
         return self.merged[(label,)][0] if (label,) in self.merged else float(self.evidence.ap[label, label])
+
+
+@dataclass(frozen=True)
+class VoteFindings(Findings):
+    """Those of the `auto` cost."""
+
+    votes: Votes
+    detector: ApFindings | None = None
+
+    def closeness(self) -> Floats:
+        # Votes level off, and similarities then break the ties.
+        return self.votes.for_merge + np.nansum([witness.similarity for witness in self.votes.witnesses], axis=0)
+
+    def doubt(self, group: Group) -> str:
+        unsure = [pair for pair in combinations(group, 2) if self.votes.doubts_merge[pair]]
+        if not unsure:
+            return ""
+        first, second = min(unsure, key=self.votes.for_merge.__getitem__)
+        return f"the witnesses are unsure of {self.names[first]} and {self.names[second]}"
+
+    def cells(self, group: Group) -> dict[str, object]:
+        of_detector = self.detector.cells(group) if self.detector else {}
+        return of_detector | super().cells(group) | {"doubt": self.doubt(group)}

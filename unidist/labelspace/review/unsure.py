@@ -9,7 +9,8 @@ import numpy as np
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import pairs_across_datasets
 from unidist.labelspace.review.cases import Review
-from unidist.labelspace.witnesses.jury import CLEAR, SURE, Jury
+from unidist.labelspace.review.findings import VoteFindings
+from unidist.labelspace.witnesses.votes import CLEAR, SURE, Votes
 from unidist.parsing.csv_files import csv_bytes
 
 
@@ -30,7 +31,7 @@ def unsure_pairs(review: Review) -> list[UnsurePair]:
     settled = {pair for group in rules.forced for pair in combinations(group, 2)}
     seen = {frozenset((class_of[first], class_of[second])) for first, second in (*rules.forbidden, *rules.parents)}
     pairs = []
-    for pair in _by_votes(review, findings.jury) if findings.jury else _by_costs(review):
+    for pair in _by_votes(review, findings.votes) if isinstance(findings, VoteFindings) else _by_costs(review):
         classes = frozenset((class_of[pair.first], class_of[pair.second]))
         is_new = pair.is_merged or classes not in seen
         if is_new and pair.second >= findings.fixed and (pair.first, pair.second) not in settled:
@@ -47,24 +48,24 @@ def review_bytes(pairs: Sequence[UnsurePair], names: Sequence[str]) -> bytes:
     return csv_bytes(["first", "second", "decision", "reason"], rows)
 
 
-def _by_votes(review: Review, jury: Jury) -> Iterator[UnsurePair]:
+def _by_votes(review: Review, votes: Votes) -> Iterator[UnsurePair]:
     """Yield the pairs that the witnesses are unsure of, in the order of the votes for what was decided."""
     class_of = np.array(review.class_of)
     is_merged = class_of[:, None] == class_of
-    is_kin = np.array([np.isin(class_of, list(above)) for above in review.space.ancestors()])[class_of]
-    is_kin |= is_kin.T
-    kinship = np.maximum(jury.kinship, jury.kinship.T)
+    is_related = np.array([np.isin(class_of, list(above)) for above in review.space.ancestors()])[class_of]
+    is_related |= is_related.T
+    for_merge, for_parent = votes.for_merge, np.maximum(votes.for_parent, votes.for_parent.T)
     for child, parent in review.rules.forbidden_parents:
-        kinship[child, parent] = kinship[parent, child] = -np.inf
+        for_parent[child, parent] = for_parent[parent, child] = -np.inf
     support = np.select(
-        [is_merged, is_kin], [np.minimum(jury.votes, -kinship), kinship], -np.maximum(jury.votes, kinship)
+        [is_merged, is_related], [np.minimum(for_merge, -for_parent), for_parent], -np.maximum(for_merge, for_parent)
     )
-    doubts_separation = jury.doubts_separation | (kinship > -CLEAR)
-    doubts_kinship = (kinship > 0) & ((kinship < SURE) | (jury.votes > 0))
-    is_unsure = np.select([is_merged, is_kin], [jury.doubts_merge, doubts_kinship], doubts_separation)
+    doubts_separation = votes.doubts_separation | (for_parent > -CLEAR)
+    doubts_parent = (for_parent > 0) & ((for_parent < SURE) | (for_merge > 0))
+    is_unsure = np.select([is_merged, is_related], [votes.doubts_merge, doubts_parent], doubts_separation)
     for first, second in sorted(pairs_across_datasets(is_unsure, review.findings.labels), key=support.__getitem__):
         reasons = review.explainer.judgements(first, second)
-        if is_kin[first, second] or (not is_merged[first, second] and jury.votes[first, second] > 0):
+        if is_related[first, second] or (not is_merged[first, second] and for_merge[first, second] > 0):
             reasons.insert(0, review.explainer.why_apart(first, second))
         yield UnsurePair(first, second, bool(is_merged[first, second]), reasons)
 
@@ -79,7 +80,7 @@ def _by_costs(review: Review) -> Iterator[UnsurePair]:
             doubts[group] = f"It is doubtful: {doubt}."
         elif len(group) > 1 and (untrained := [findings.names[label] for label in group if label in weak]):
             doubts[group] = f"It rests on a head that has learnt too little: {', '.join(untrained)}."
-    for group in sorted(doubts, key=lambda group: findings.survival(group) or 0):
+    for group in sorted(doubts, key=lambda group: (findings.detector and findings.detector.survival(group)) or 0):
         yield from (UnsurePair(first, second, True, [doubts[group]]) for first, second in combinations(group, 2))
     for first, second in review.near_misses():
         yield UnsurePair(first, second, False, [review.explainer.why_apart(first, second)])

@@ -90,7 +90,7 @@ def expanded_classes(
 
 def expansion_bytes(findings: "Findings", fixed: LabelSpace) -> bytes:
     """Return expansion.csv: each pair of a class and a new label that was costed. The APs need a detector."""
-    evidence = findings.of_detector.evidence
+    evidence = findings.detector.evidence if findings.detector else None
     rows = []
     for (old, new), cost in sorted(findings.tried.costs.items()):
         aps = [evidence.ap[new, new], evidence.ap[old, new]] if evidence else ["", ""]

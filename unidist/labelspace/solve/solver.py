@@ -121,11 +121,11 @@ class _ProgramSolver:
             return Solution(_greedy(terms), False)
         model = cp_model.CpModel()
         chosen = {group: model.new_bool_var("") for group in terms}
-        rivals: dict[int, list[cp_model.IntVar]] = {}
+        of_label: dict[int, list[cp_model.IntVar]] = {}
         for group, variable in chosen.items():
             for label in group:
-                rivals.setdefault(label, []).append(variable)
-        for label, variables in rivals.items():
+                of_label.setdefault(label, []).append(variable)
+        for label, variables in of_label.items():
             if label in self._required:
                 model.add_exactly_one(variables)
             else:

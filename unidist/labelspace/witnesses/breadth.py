@@ -1,7 +1,7 @@
 """Directed evidence from the crops: whether a label is a mixture of other data sets' labels, and of which.
 
 Similarity alone cannot tell `animal` over `cat` from `buffalo` beside `cow`. What differs is that the crops of a
-parent fall into several heaps, each like one child.
+parent fall into several clusters, each like one child.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from unidist.data.labels import Label
 from unidist.data.table import Floats, Indices
 from unidist.labelspace.witnesses.appearance import Appearance, cohesion
-from unidist.labelspace.witnesses.jury import UNRELATED
+from unidist.labelspace.witnesses.votes import UNRELATED
 
 BREADTH_WEIGHTS = (-5.9, 2.1, 2.9, 5.8, 7.4, -5.7)  # of `breadth_features`
 CHILD_WEIGHTS = (-1.1, 2.0, 1.9, 0.9, 0.5)  # of `child_features`
@@ -21,7 +21,7 @@ _MOST_CANDIDATES = 30
 _LEAST_SIMILARITY = 0.4  # of a child with its parent
 _SAME_THING = 0.87  # the similarity from which two data sets' labels count as one thing
 _NAMESAKE = 0.9  # a similarity of names
-_HEAP_SIZES = (3, 4, 6, 8, 12)  # views
+_CLUSTER_SIZES = (3, 4, 6, 8, 12)  # views
 _NEIGHBOURS = 3
 _HOPELESS = -4.0  # a breadth at which no child is looked for
 
@@ -37,7 +37,7 @@ class BreadthTest:
     def __init__(
         self, appearance: Appearance, labels: Sequence[Label], merge_votes: Floats, name_similarity: Floats
     ) -> None:
-        self._looks = appearance
+        self._appearance = appearance
         self._dataset = np.unique([label.dataset for label in labels], return_inverse=True)[1]
         members = self._dataset[appearance.label_of_view] == np.unique(self._dataset)[:, None]
         self._by_dataset = [(appearance.views[rows], appearance.label_of_view[rows]) for rows in members]
@@ -56,14 +56,14 @@ class BreadthTest:
 
     def candidates(self, parent: int) -> Indices:
         """Return the labels that could be its children, the most similar first."""
-        if self._looks.images[parent] < _FEWEST_VIEWS:
+        if self._appearance.images[parent] < _FEWEST_VIEWS:
             return np.zeros(0, int)
         is_at_home = self._dataset == self._dataset[parent]
         best_vote_at_home = self._merge_votes[:, is_at_home].max(axis=1)
         is_taken = best_vote_at_home > np.maximum(self._merge_votes[:, parent], 0)
         namesakes = self._name_similarity[parent] > _NAMESAKE
         has_its_like = is_at_home | np.isin(self._dataset, self._dataset[namesakes])
-        similarity = self._looks.similarity[parent]
+        similarity = self._appearance.similarity[parent]
         possible = np.flatnonzero(~has_its_like & ~is_taken & (similarity > _LEAST_SIMILARITY))
         return possible[np.argsort(-similarity[possible], kind="stable")][:_MOST_CANDIDATES]
 
@@ -71,26 +71,26 @@ class BreadthTest:
         """Describe a label by the most similar candidate, and the most similar one that is another thing, if any is.
 
         The features are a constant; the second's similarity, and its share of votes for the label; how far the
-        label's views fall into two heaps, at the two; how much more varied it is than they are; and whether another
+        label's views fall into two clusters, at the two; how much more varied it is than they are; and whether another
         data set has a label of its name, which is a sign of an ordinary class.
         """
         if len(children) < 2:
             return None
-        looks, first, rest = self._looks, children[0], children[1:]
+        crops, first, rest = self._appearance, children[0], children[1:]
         other_things = rest[
-            (looks.similarity[first, rest] < _SAME_THING) | (self._dataset[rest] == self._dataset[first])
+            (crops.similarity[first, rest] < _SAME_THING) | (self._dataset[rest] == self._dataset[first])
         ]
         if not len(other_things):
             return None
         second = other_things[0]
-        variety = np.log(looks.cohesions[[first, second]].mean() / looks.cohesions[parent])
+        variety = np.log(crops.cohesions[[first, second]].mean() / crops.cohesions[parent])
         is_abroad = self._dataset != self._dataset[parent]
         return np.array(
             [
                 1,
-                10 * (np.clip(looks.similarity[parent, second], 0.6, 0.95) - 0.8),
+                10 * (np.clip(crops.similarity[parent, second], 0.6, 0.95) - 0.8),
                 self._share_of_votes(parent, second),
-                self._two_heaps(parent, first, second),
+                self._two_clusters(parent, first, second),
                 np.clip(variety, -0.2, 0.4),
                 (self._name_similarity[parent, is_abroad] > _NAMESAKE).any(),
             ]
@@ -99,38 +99,39 @@ class BreadthTest:
     def child_features(self, parent: int, children: Indices) -> Floats:
         """Return (children, 5) features.
 
-        They are a constant; a child's likeness to the parent's best heap; its share of votes; and how far its crops
+        They are a constant; a child's likeness to the parent's best cluster; its share of votes; and how far its crops
         and its name fall short of the first candidates' in being like the parent's.
         """
-        heaps = np.array([self._best_heap(parent, child) for child in children])
+        clusters = np.array([self._best_cluster(parent, child) for child in children])
         shares = [self._share_of_votes(parent, child) for child in children]
-        of_crops, of_names = self._looks.similarity[parent, children], self._name_similarity[parent, children]
+        of_crops, of_names = self._appearance.similarity[parent, children], self._name_similarity[parent, children]
         crops_lag = np.maximum(of_crops - of_crops[0], -0.3)
         names_lag = np.nan_to_num(np.clip(of_names - of_names[:2].mean(), -0.3, 0) + 0.1)
         return np.column_stack(
-            [np.ones(len(children)), 10 * (heaps.clip(0.7, 1) - 0.9), shares, 10 * crops_lag, 10 * names_lag]
+            [np.ones(len(children)), 10 * (clusters.clip(0.7, 1) - 0.9), shares, 10 * crops_lag, 10 * names_lag]
         )
 
     def _share_of_votes(self, parent: int, child: int) -> float:
         """Each of a child's views votes for the labels of its nearest views in the parent's data set."""
         views, label_of_view = self._by_dataset[self._dataset[parent]]
-        nearest = np.argpartition(-self._looks.views_of(child) @ views.T, _NEIGHBOURS)[:, :_NEIGHBOURS]
+        nearest = np.argpartition(-self._appearance.views_of(child) @ views.T, _NEIGHBOURS)[:, :_NEIGHBOURS]
         return float(np.mean(label_of_view[nearest] == parent))
 
-    def _two_heaps(self, parent: int, first: int, second: int) -> float:
+    def _two_clusters(self, parent: int, first: int, second: int) -> float:
         """Return 1 if, along the line between two labels, the parent's views spread as an even mix of theirs would.
 
         It is 0 if they spread no more than one label's.
         """
-        line = self._looks.centres[first] - self._looks.centres[second]
+        line = self._appearance.centres[first] - self._appearance.centres[second]
         of_parent, of_first, of_second = (
-            (self._looks.views_of(label) @ line).var() for label in (parent, first, second)
+            (self._appearance.views_of(label) @ line).var() for label in (parent, first, second)
         )
         return float(np.clip((of_parent - (of_first + of_second) / 2) / max((line @ line / 2) ** 2, 1e-12), 0, 1))
 
-    def _best_heap(self, parent: int, child: int) -> float:
+    def _best_cluster(self, parent: int, child: int) -> float:
         """Return the similarity of a child with those few of the parent's views that are most like it."""
-        views, centre, of_child = self._looks.views_of(parent), self._looks.centres[child], self._looks.cohesions[child]
+        views = self._appearance.views_of(parent)
+        centre, of_child = self._appearance.centres[child], self._appearance.cohesions[child]
         ranked = views[np.argsort(-views @ centre)]
-        heaps = [ranked[:size] for size in _HEAP_SIZES if size <= 0.6 * len(views)]
-        return max(heap.mean(axis=0) @ centre / np.sqrt(max(cohesion(heap), of_child) * of_child) for heap in heaps)
+        clusters = [ranked[:size] for size in _CLUSTER_SIZES if size <= 0.6 * len(views)]
+        return max(each.mean(axis=0) @ centre / np.sqrt(max(cohesion(each), of_child) * of_child) for each in clusters)

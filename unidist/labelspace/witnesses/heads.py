@@ -8,12 +8,12 @@ from unidist.data.labels import Label
 from unidist.data.table import Flags, Floats
 from unidist.labelspace import Group
 from unidist.labelspace.costs.evidence import FEWEST_BOXES, LEARNT_AP, Evidence
-from unidist.labelspace.witnesses.jury import UNRELATED, Witness
+from unidist.labelspace.witnesses.votes import UNRELATED, Witness
 
 # A head knows only its own data set, and takes a buffalo for a cow. So its vote is one that two others can overrule.
 _STRONGEST_VOTE = 3.0
 _COSTLY_MERGE_VOTE = -1.0
-_KINSHIP_VOTE = 1.0
+_PARENT_VOTE = 1.0
 _FIRES = 0.3  # the share of a label's boxes from which a head is said to fire on it
 
 
@@ -50,7 +50,7 @@ def heads_witness(
     return Witness("heads", similarity, votes, abstains, "one of them fires on most things in the other's data set")
 
 
-def heads_kinship(
+def heads_parent_votes(
     evidence: Evidence, relations: Sequence[tuple[int, int]], witness: Witness, labels: Sequence[Label]
 ) -> Floats:
     """Return votes at [child, parent] for the (parent, child) `relations` between heads that can be trusted.
@@ -62,7 +62,7 @@ def heads_kinship(
     for parent, child in relations:
         spares_some = (evidence.recall[parent, datasets == datasets[child]] < _FIRES).any()
         if spares_some and witness.abstains.keys().isdisjoint((parent, child)):
-            votes[child, parent] = _KINSHIP_VOTE
+            votes[child, parent] = _PARENT_VOTE
     return votes
 
 

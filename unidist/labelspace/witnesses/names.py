@@ -9,7 +9,7 @@ import numpy as np
 from unidist.data.labels import Label, references
 from unidist.data.names import differ_in_detail, plain_words, same, spelling_of
 from unidist.data.table import Columns, Flags, Floats, Indices
-from unidist.labelspace.witnesses.jury import Witness, best_rivals
+from unidist.labelspace.witnesses.votes import Witness, best_alternatives
 
 WEIGHT = 4.0  # of `name_feature`
 
@@ -83,7 +83,7 @@ def compare_names(
 def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags) -> Floats:
     """Return (labels, labels): how far the names are from borderline, times the trust in their data sets' names.
 
-    A pair loses as much as a rival's name is nearer. A data set's names are trusted as far as they agree with the
+    A pair loses as much as another label's name is nearer. A data set's names are trusted as far as they agree with the
     pairs that the images are sure of. The pair that is being judged has no say in that.
     """
     dataset = np.unique([label.dataset for label in labels], return_inverse=True)[1]
@@ -94,7 +94,7 @@ def name_feature(similarity: Floats, labels: Sequence[Label], sure_pairs: Flags)
         return np.bincount(dataset, pairs.sum(axis=1))[dataset, None] - pairs
 
     trust = (others(passed) + _BENEFIT_OF_DOUBT[0]) / (others(tested) + _BENEFIT_OF_DOUBT[1])
-    shortfall = np.maximum(best_rivals(similarity, labels) - similarity, 0)
+    shortfall = np.maximum(best_alternatives(similarity, labels) - similarity, 0)
     distance = np.maximum(np.minimum(similarity - _ALIKE, _REACH) - shortfall, -_REACH)
     return np.minimum(trust, trust.T) * 10 * np.nan_to_num(distance)
 

@@ -17,7 +17,7 @@ from unidist.labelspace.costs.distances import PairCost, distortion_cost, text_c
 from unidist.labelspace.costs.evidence import Evidence
 from unidist.labelspace.formats.tables import CostTable
 from unidist.labelspace.graph import connected_sets
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import ApFindings, DistanceFindings, Findings
 from unidist.labelspace.settings import UnifyConfig
 from unidist.labelspace.solve.expansion import pairs_to_try
 from unidist.labelspace.solve.search import search
@@ -40,7 +40,7 @@ class _StoredCosts:
 
 def measure_ap_costs(
     workspace: Workspace, source: DetectionSource, config: UnifyConfig, fixed_classes: int = 0
-) -> Findings:
+) -> ApFindings:
     """Measure the `map` cost. The source's first `fixed_classes` labels are an earlier run's, and have no boxes."""
     labels = source.labels
     evidence = _evidence(workspace, source, fixed_classes)
@@ -57,7 +57,8 @@ def measure_ap_costs(
         stored = _StoredCosts(tried.exhaustive, list(tried.costs.items()), list(cost.merged.items()))
         stage.finish({"costs.json": msgspec.json.encode(stored)})
     stored = msgspec.json.decode(stage.read("costs.json"), type=_StoredCosts)
-    findings = Findings(labels, config, CostTable(dict(stored.costs), stored.exhaustive), evidence, dict(stored.merged))
+    tried = CostTable(dict(stored.costs), stored.exhaustive)
+    findings = ApFindings(labels, config, tried, evidence, dict(stored.merged))
 
     groups = sorted(findings.candidates.costs)
     if not groups or not config.bootstrap:
@@ -100,7 +101,7 @@ def measure_name_distances(workspace: Workspace, labels: Sequence[Label], config
 
 def _search_pair_costs(labels: Sequence[Label], cost: PairCost, config: UnifyConfig) -> Findings:
     tried = search(labels, cost.pairs(labels, config.tau), cost, config.search_limit)
-    return Findings(labels, config, tried, pair_costs=cost.pair_costs)
+    return DistanceFindings(labels, config, tried, cost.pair_costs)
 
 
 def _evidence(workspace: Workspace, source: DetectionSource, fixed_classes: int) -> Evidence:

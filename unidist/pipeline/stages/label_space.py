@@ -15,7 +15,7 @@ from unidist.labelspace.formats.tables import CostTable, labels_bytes, merge_cos
 from unidist.labelspace.hierarchy import with_hierarchy
 from unidist.labelspace.renumbering import continuing
 from unidist.labelspace.review.cases import Review
-from unidist.labelspace.review.findings import Findings
+from unidist.labelspace.review.findings import Findings, VoteFindings
 from unidist.labelspace.review.relations import relations_bytes
 from unidist.labelspace.review.unsure import review_bytes, unsure_pairs
 from unidist.labelspace.solve.corrections import with_rules
@@ -28,7 +28,7 @@ from unidist.labelspace.solve.expansion import (
 from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, name_classes, read_label_space
-from unidist.labelspace.witnesses.hearing import cost_by_votes
+from unidist.labelspace.witnesses.voting import cost_by_votes
 from unidist.pipeline import results
 from unidist.pipeline.history import published_spaces
 from unidist.pipeline.model_folder import read_model
@@ -38,7 +38,7 @@ from unidist.pipeline.stages.costs import measure_ap_costs, measure_distortion, 
 from unidist.pipeline.stages.detections import DetectionSource, FileDetections, ModelDetections
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.training import partitioned_training
-from unidist.pipeline.stages.witnesses import hear_witnesses
+from unidist.pipeline.stages.witnesses import gather_votes
 from unidist.pipeline.workspace import Workspace
 from unidist.state.stage import fingerprint
 
@@ -143,14 +143,11 @@ def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: Mode
     findings = _measure(workspace, plan, data, model)
     # Result files without images are judged as the paper does, since nothing could check the names.
     has_images = any(split.image_folder for dataset in data.datasets for split in dataset.splits.values())
-    if plan.hears_witnesses and (has_images or findings.evidence is None):
-        detector = findings if findings.evidence else None
-        hearing = hear_witnesses(workspace, plan, data, detector)
-        rules, embeddings = rules.with_learned_parents(hearing.jury.parents), hearing.embeddings
-        tried = cost_by_votes(hearing.jury, findings.labels, rules, plan.config.unify)
-        findings = Findings(
-            findings.labels, plan.config.unify, tried, jury=hearing.jury, detector=detector, fixed=findings.fixed
-        )
+    if plan.hears_witnesses and (has_images or findings.detector is None):
+        votes, embeddings = gather_votes(workspace, plan, data, findings.detector)
+        rules, config = rules.with_learned_parents(votes.parents), plan.config.unify
+        tried = cost_by_votes(votes, findings.labels, rules, config)
+        findings = VoteFindings(findings.labels, config, tried, votes, findings.detector, fixed=findings.fixed)
     space = _solve(workspace, findings, rules, plan.fixed)
     if plan.fixed is None:
         space = continuing(space, published_spaces(workspace.output), set(rules.names.values()))
@@ -160,7 +157,7 @@ def learn_space(workspace: Workspace, plan: Plan, data: CheckedData, model: Mode
         [(labels[child], labels[parent]) for child, parent in links]
         for links in (rules.parents, rules.learned_parents, rules.forbidden_parents)
     )
-    space = replace(space, has_hierarchy=space.has_hierarchy or findings.jury is not None)
+    space = replace(space, has_hierarchy=space.has_hierarchy or isinstance(findings, VoteFindings))
     space = with_hierarchy(space, data.ancestors, stated, learned, forbidden)
     return Learned(Review(replace(findings, labels=labels), rules, space), embeddings)
 
@@ -182,7 +179,8 @@ def label_space_results(
             cells = {group: findings.cells(group) for group in findings.candidates.costs}
             related = [case.labels for case in review.relations]
             files[results.MERGE_COSTS] = merge_costs_bytes(findings.candidates, labels, cells)
-            files[results.RELATIONS] = relations_bytes(related, findings.of_detector.evidence, labels)
+            evidence = findings.detector.evidence if findings.detector else None
+            files[results.RELATIONS] = relations_bytes(related, evidence, labels)
     return files | {
         results.LABELS: labels_bytes(labels),
         results.RESOLVED_CONFIG: config_bytes(plan.config),
@@ -236,7 +234,7 @@ def _solve(workspace: Workspace, findings: Findings, rules: Rules, fixed: LabelS
     table = findings.candidates if fixed is None else findings.tried
     if not table.exhaustive:
         log.warning(
-            "Some connected labels form more than %d groups (unify.search_limit), so only the cheapest were "
+            "Some connected labels form more than %d groups (unify.search_limit), so only the cclusterest were "
             "grown further. A better label space may exist.",
             config.search_limit,
         )

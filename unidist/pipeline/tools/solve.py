@@ -7,7 +7,7 @@ from itertools import product
 from unidist.errors import InputError
 from unidist.labelspace import LARGEST_COST
 from unidist.labelspace.formats.tables import read_labels, read_merge_costs
-from unidist.labelspace.hierarchy import Kinship, with_hierarchy
+from unidist.labelspace.hierarchy import ParentLink, with_hierarchy
 from unidist.labelspace.renumbering import continuing
 from unidist.labelspace.settings import Weighting
 from unidist.labelspace.solve.learn import learn_label_space
@@ -30,17 +30,17 @@ def solve_tables(
         raise InputError(f"--time-limit: should be a number of seconds, and is {seconds}.")
     labels = read_labels(folder / LABELS)
     table = read_merge_costs(folder / MERGE_COSTS, labels)
-    kinships: list[Kinship] = []
+    stated: list[ParentLink] = []
     if (folder / LABEL_SPACE).is_file():
         with suppress(InputError):  # It may be any file of that name.
-            kinships = _kinships(read_label_space(folder / LABEL_SPACE))
+            stated = _parent_links(read_label_space(folder / LABEL_SPACE))
     config = earlier_config(folder)
     rules = resolve_rules(Plan(config, Origin.RULES).read_rules(), labels) if config else Rules()
     position = {label: index for index, label in enumerate(labels)}
-    links = [(position[child], position[parent]) for child, parent in kinships if {child, parent} <= position.keys()]
+    links = [(position[child], position[parent]) for child, parent in stated if {child, parent} <= position.keys()]
     space = learn_label_space(labels, table, lambda_, weighting, rules.with_learned_parents(links), seconds=seconds)
     space = continuing(space, published_spaces(output), set(rules.names.values()))
-    space = with_hierarchy(space, {}, stated=kinships)
+    space = with_hierarchy(space, {}, stated=stated)
     with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
         warn_of_renumbering(output, space)
         publisher.publish({LABEL_SPACE: label_space_bytes(space)})
@@ -48,7 +48,7 @@ def solve_tables(
     return space
 
 
-def _kinships(space: LabelSpace) -> list[Kinship]:
+def _parent_links(space: LabelSpace) -> list[ParentLink]:
     return [
         link
         for child in space.classes

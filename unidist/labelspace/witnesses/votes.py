@@ -43,26 +43,28 @@ class Witness:
         """Return the witness to groups of its labels. Its word on two groups is the mean of those on their members."""
         members = _membership(classes, len(self.votes))
         speaks = ~np.isnan(self.similarity)
-        heard = members @ speaks @ members.T
-        heard[heard == 0] = np.nan
-        similarity = members @ np.nan_to_num(self.similarity) @ members.T / heard
+        pairs = members @ speaks @ members.T
+        pairs[pairs == 0] = np.nan
+        similarity = members @ np.nan_to_num(self.similarity) @ members.T / pairs
         abstains = {
             index: self.abstains[group[0]]
             for index, group in enumerate(classes)
             if group and self.abstains.keys() >= set(group)
         }
-        votes = np.nan_to_num(members @ self.votes @ members.T / heard)
+        votes = np.nan_to_num(members @ self.votes @ members.T / pairs)
         return replace(self, similarity=similarity, votes=votes, abstains=abstains)
 
 
 @dataclass(frozen=True)
-class Jury:
+class Votes:
+    """All witnesses' votes on every pair of labels, in log-odds."""
+
     witnesses: Sequence[Witness]
-    kinship: Floats  # (labels, labels): at [child, parent], the vote that the one is a kind of the other
-    absent: Sequence[str] = field(default_factory=list)  # a sentence on each witness that could not be heard
+    for_parent: Floats  # (labels, labels): at [child, parent], the vote that the one is a kind of the other
+    absent: Sequence[str] = field(default_factory=list)  # a sentence on each witness that is missing
 
     @cached_property
-    def votes(self) -> Floats:
+    def for_merge(self) -> Floats:
         """(labels, labels): the sum of all witnesses' votes, with a zero diagonal."""
         votes = np.sum([witness.votes for witness in self.witnesses], axis=0)
         np.fill_diagonal(votes, 0)
@@ -71,8 +73,8 @@ class Jury:
     @property
     def parents(self) -> list[tuple[int, int]]:
         """Each child with its parent, the surest first."""
-        links = np.argwhere(self.kinship > np.maximum(self.kinship.T, 0)).tolist()
-        return sorted(((child, parent) for child, parent in links), key=lambda link: -self.kinship[link])
+        links = np.argwhere(self.for_parent > np.maximum(self.for_parent.T, 0)).tolist()
+        return sorted(((child, parent) for child, parent in links), key=lambda link: -self.for_parent[link])
 
     def statements(self, first: int, second: int) -> list[str]:
         return [witness.statement(first, second) for witness in self.witnesses]
@@ -85,35 +87,37 @@ class Jury:
         """
         speakers = np.sum([~np.isnan(witness.similarity) for witness in self.witnesses], axis=0)
         has_opponent = np.any([witness.votes <= -CLEAR for witness in self.witnesses], axis=0)
-        may_be_kin = np.maximum(self.kinship, self.kinship.T) > -SURE
+        may_be_related = np.maximum(self.for_parent, self.for_parent.T) > -SURE
         is_unchecked = np.all([np.isnan(each.similarity) | each.can_lie for each in self.witnesses], axis=0)
-        return has_opponent | may_be_kin | is_unchecked | (self.votes < np.where(speakers > 1, SURE, _SURE_ALONE))
+        is_close = self.for_merge < np.where(speakers > 1, SURE, _SURE_ALONE)
+        return has_opponent | may_be_related | is_unchecked | is_close
 
     @cached_property
     def doubts_separation(self) -> Flags:
         """(labels, labels): whether a pair that stays apart is unsure. The vote is close, or a witness is for it."""
         has_supporter = np.any([witness.votes > 0 for witness in self.witnesses], axis=0)
         has_clear_supporter = np.any([witness.votes >= CLEAR for witness in self.witnesses], axis=0)
-        return has_clear_supporter | (has_supporter & (self.votes > -SURE))
+        return has_clear_supporter | (has_supporter & (self.for_merge > -SURE))
 
     def on_classes(self, classes: Sequence[Group]) -> Self:
-        """Return the jury on groups of its labels. One member's kinship is enough for its group."""
-        as_child = np.array([self.kinship[list(group)].max(axis=0, initial=UNRELATED) for group in classes])
-        kinship = np.array([as_child[:, list(group)].max(axis=1, initial=UNRELATED) for group in classes]).T
-        return replace(self, witnesses=[witness.on_classes(classes) for witness in self.witnesses], kinship=kinship)
+        """Return the votes on groups of the labels. One member's parent is its whole group's."""
+        as_child = np.array([self.for_parent[list(group)].max(axis=0, initial=UNRELATED) for group in classes])
+        for_parent = np.array([as_child[:, list(group)].max(axis=1, initial=UNRELATED) for group in classes]).T
+        witnesses = [witness.on_classes(classes) for witness in self.witnesses]
+        return replace(self, witnesses=witnesses, for_parent=for_parent)
 
 
-def best_rivals(similarity: Floats, labels: Sequence[Label]) -> Floats:
+def best_alternatives(similarity: Floats, labels: Sequence[Label]) -> Floats:
     """Return (labels, labels): the best similarity that either label has with another of the other's data set."""
     known = np.nan_to_num(similarity)
     datasets = np.array([label.dataset for label in labels])
-    rival = np.zeros_like(known)
+    alternative = np.zeros_like(known)
     for dataset in np.unique(datasets):
         candidates = known[:, datasets == dataset]
         ranked = np.sort(np.pad(candidates, ((0, 0), (1, 0))), axis=1)
         second_best, best = ranked[:, -2:-1], ranked[:, -1:]
-        rival[:, datasets == dataset] = np.where(candidates >= best, second_best, best)
-    return np.maximum(rival, rival.T)
+        alternative[:, datasets == dataset] = np.where(candidates >= best, second_best, best)
+    return np.maximum(alternative, alternative.T)
 
 
 def _membership(classes: Sequence[Group], labels: int) -> Floats:
