@@ -8,7 +8,7 @@ import yaml
 
 import unidist
 from tests.models.family import publish_model
-from tests.support import class_members, modification_times, write, write_shapes
+from tests.support import SIDE, class_members, coco, modification_times, write, write_shapes
 from unidist.config import load_config
 from unidist.data.targets import Targets
 from unidist.labelspace.space import partitioned_space
@@ -51,9 +51,16 @@ def test_each_kind_is_trained_merged_scored_and_expanded(cli, tmp_path, kind, tu
     assert (trained["backbone_sha256"] == start["backbone_sha256"]) == (tune == "transformer")
     assert len(list(run.glob("stages/features/*/*.features"))) == (32 if tune == "transformer" else 0)
 
-    truth, found = tmp_path / "orchard/val/boxes.json", tmp_path / "found.json"
-    cli("detect", run, truth.parent, "--dataset", "orchard", "--output", found)
-    reported = json.loads((run / "metrics.json").read_text())["unified"]["orchard"]["AP50"]
+    # Three steps find no apple. So some of the model's own detections are the truth, and its AP is far from 0 and 1.
+    truth = write_shapes(tmp_path / "orchard/test", 4, 9, {"apple": "apple", "crate": "crate"})
+    found = tmp_path / "found.json"
+    assert cli("detect", run, truth.parent, "--dataset", "orchard", "--output", found).code == 0
+    boxes = [(each["image_id"], each["category_id"], each["bbox"]) for each in json.loads(found.read_text())[::3]]
+    write(truth, coco(["apple", "crate"], boxes, 4, SIDE))
+    outcome = cli("evaluate", config, f"datasets.orchard.test={truth}")
+    assert outcome.code == 0, outcome.err
+    reported = json.loads((run / "metrics.json").read_text())["test"]["unified"]["orchard"]["AP50"]
+    assert 0.2 < reported < 0.95
     assert json.loads(cli("score", truth, found, "--json").out)["AP50"] == pytest.approx(reported, abs=0.01)
 
     before = modification_times(run / "stages")
@@ -116,16 +123,19 @@ def test_rows_come_from_the_class_that_finds_a_labels_boxes_whatever_its_name(re
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("settings", "code", "message"),
     [
-        (["train.keep_classes=true"], "needs a `model`"),
-        (["train.model=a/b", "train.masks=true"], "is for the Cascade R-CNN"),
-        (["train.model=no such folder"], "should be a name on the Hugging Face hub, or a folder"),
-        (["train.model=nobody/nothing"], "nobody/nothing cannot be had"),
+        (["train.keep_classes=true"], 2, "needs a `model`"),
+        (["train.model=a/b", "train.masks=true"], 2, "is for the Cascade R-CNN"),
+        (["train.model=no such folder"], 2, "should be a name on the Hugging Face hub, or a folder"),
+        (["train.model=nobody/nothing"], 1, "nobody/nothing cannot be had"),
     ],
 )
-def test_settings_that_cannot_work_are_named(cli, small_demo, tmp_path, settings, message):
-    assert message in cli("run", small_demo, f"output={tmp_path}", *settings).err
+def test_settings_that_cannot_work_are_named(cli, small_demo, tmp_path, settings, code, message):
+    outcome = cli("run", small_demo, f"output={tmp_path}", *settings)
+    assert (outcome.code, outcome.out) == (code, "")
+    assert message in outcome.err.splitlines()[-1]
+    assert not list(tmp_path.rglob("*.safetensors"))
 
 
 def test_a_table_joins_kept_classes_and_another_join_trains_anew(cli, tmp_path):

@@ -89,17 +89,29 @@ def test_fine_tuning_goes_on_from_a_runs_model_with_its_classes(cli, config, run
 
 def test_a_baseline_trains_once_and_is_scored_on_the_others_as_unseen(cli, config):
     outcome = cli("run", config, "only=coarse", "train.masks=false", "train.steps=3")
+    assert outcome.code == 0, outcome.err
     metrics = json.loads((config.parent / "run/only/coarse/metrics.json").read_text())
     assert (list(metrics["unified"]), list(metrics["unseen"]), metrics["partitioned"]) == (["coarse"], ["fine"], {})
-    assert "2 classes, test_resnet at 96 pixels, 3 steps" in outcome.err
+    (training,) = (line for line in outcome.err.splitlines() if line.startswith("Training the") and "classes" in line)
+    assert "unified model: 2 classes, test_resnet at 96 pixels, 3 steps" in training
+    assert class_members(config.parent / "run/only/coarse/model/label_space.json") == {
+        frozenset({"coarse:fruit"}),
+        frozenset({"coarse:box"}),
+    }
+    boxes = json.loads(cli("check", config, "--json").out)["datasets"]["fine"]["val"]["boxes"]
+    assert {name: own["boxes"] for name, own in metrics["unseen"]["fine"]["classes"].items()} == boxes
 
 
 def test_a_parent_in_the_same_data_set_counts_in_scores_and_a_circle_is_refused(cli, config, tmp_path):
-    cli("run", config, f"output={tmp_path}", "only=fine", "train.steps=1", "parents={'fine:apple': 'fine:crate'}")
+    settings = (f"output={tmp_path}", "only=fine", "train.steps=1", "parents={'fine:apple': 'fine:crate'}")
+    outcome = cli("run", config, *settings)
+    assert outcome.code == 0, outcome.err
     boxes = json.loads(cli("check", config, "--json").out)["datasets"]["fine"]["val"]["boxes"]
     classes = json.loads((tmp_path / "metrics.json").read_text())["unified"]["fine"]["classes"]
     assert classes["crate"]["boxes"] == boxes["crate"] + boxes["apple"]
-    assert "is its own ancestor" in cli("check", config, "parents.coarse:fruit=fine:apple").out
+    assert classes["apple"]["boxes"] == boxes["apple"] > 0
+    circle = cli("check", config, "parents.coarse:fruit=fine:apple")
+    assert (circle.code, "is its own ancestor" in circle.out) == (2, True)
 
 
 def test_costs_on_masks_that_no_split_has_are_refused_before_training(cli, config, tmp_path):

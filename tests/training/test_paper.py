@@ -12,20 +12,53 @@ from unidist.storage import locate
 from unidist.training.examples import TrainingSet
 from unidist.training.loop import TrainingJob, train
 
-RECIPES = {
-    file.stem: load_config(locate(file), ["train.weights=pretrained"]).train.recipe(images=1)
+CONFIGS = {
+    file.stem: load_config(locate(file), ["train.weights=pretrained"])
     for file in sorted((ROOT / "configs/paper").glob("*.yaml"))
 }
+RECIPES = {name: config.train.recipe(images=1) for name, config in CONFIGS.items()}
 # One config for each distinct network and loss.
 KINDS = {
     (recipe.architecture, recipe.hierarchy_loss, recipe.ignore_unlabelled): name for name, recipe in RECIPES.items()
 }
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_the_papers_configs_have_its_optimiser_batch_and_size(name):
-    recipe = RECIPES[name]
-    assert (recipe.optimizer, recipe.batch, recipe.architecture.image_size) == ("sgd", 16, 800)
+BASE = {
+    "backbone": "detectron2/R50",
+    "image_size": 800,
+    "masks": False,
+    "hierarchy_loss": True,
+    "ignore_unlabelled": True,
+    "optimizer": "sgd",
+    "batch": 16,
+    "learning_rate": 0.01,
+    "schedule": "2x",
+    "steps": 180_000,
+    "sampling": "even",
+    "background_share": 0,
+    "class_aware": {"objects365", "oid"},
+}
+LONGEST = {"schedule": "8x", "steps": 720_000}
+DEPARTURES_FROM_BASE = {
+    "add_mapillary": {"learning_rate": 0.001},
+    "challenge": {"backbone": "resnest200e", **LONGEST},
+    "table1": {"backbone": "resnest101e", **LONGEST},
+    "table3": LONGEST,
+    "table5": {"masks": True, "class_aware": {"oid"}},
+    "table8_no_hierarchy": {"hierarchy_loss": False},
+    "table8_plain": {"hierarchy_loss": False, "ignore_unlabelled": False},
+    "table9_by_size": {"sampling": "size"},
+    "table9_no_class_aware": {"class_aware": set()},
+    "table10_6x": {"schedule": "6x", "steps": 540_000},
+}
+
+
+@pytest.mark.parametrize("name", sorted({*RECIPES, *DEPARTURES_FROM_BASE}))
+def test_each_config_trains_by_the_papers_recipe_except_in_what_its_experiment_changes(name):
+    config, recipe = CONFIGS[name], RECIPES[name]
+    found = vars(config.train) | vars(recipe) | vars(recipe.architecture)
+    found["class_aware"] = {name for name, dataset in config.datasets.items() if dataset.class_aware}
+    assert {key: found[key] for key in BASE} == BASE | DEPARTURES_FROM_BASE.get(name, {})
 
 
 @pytest.mark.slow
