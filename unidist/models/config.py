@@ -11,7 +11,7 @@ from unidist.models.family import A, Family, family_named, stored_family_name
 from unidist.parsing.json_files import decode_json
 from unidist.storage import Location
 
-FORMAT = 3  # Its architecture names the family. Format 1 is a Cascade R-CNN, and format 2 a DETR.
+FORMAT = 3  # Its architecture names the family. The Cascade R-CNN writes format 1, and the DETR family 2.
 _MEANING = "a model's config"
 
 
