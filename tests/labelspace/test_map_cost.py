@@ -8,7 +8,6 @@ from tests import oracles
 from tests.support import class_members, coco, modification_times, random_results, random_scene, run_unidist, write
 from unidist.data.labels import Label
 from unidist.labelspace.costs.bootstrap import image_counts
-from unidist.labelspace.costs.evidence import Evidence
 from unidist.labelspace.costs.merged import MeanDetector
 from unidist.labelspace.solve.search import search
 
@@ -137,13 +136,6 @@ def test_a_candidate_carries_its_evidence(pets):
         "doubt": "",
         "exhaustive": "true",
     }
-
-
-def test_evidence_is_stored_under_the_released_keys():
-    arrays = {"precision": np.eye(2), "recall": np.ones((2, 2)), "boxes": np.array([3, 4])}
-    evidence = Evidence.from_arrays(dict(reversed(arrays.items())))
-    np.testing.assert_equal([evidence.ap, evidence.recall, evidence.boxes], list(arrays.values()))
-    np.testing.assert_equal(list(evidence.to_arrays().items()), list(arrays.items()))
 
 
 def test_a_merge_on_few_boxes_is_flagged(farm):

@@ -151,7 +151,7 @@ def test_solve_reads_tables_saved_by_a_spreadsheet(cli, tmp_path):
     write(tmp_path / "merge_costs.csv", 'members;cost\r\n"a:1;b:1";2,5E-02\r\n'.encode("utf-16"))
     assert cli("solve", tmp_path, "--output", tmp_path / "out").code == 0
     assert json.loads((tmp_path / "out/label_space.json").read_text()) == {
-        "format": 1,
+        "format": 2,
         "objective": pytest.approx(0.025 - 0.1),
         "exhaustive": True,
         "classes": [

@@ -1,7 +1,6 @@
 """No command replaces or deletes what unidist did not write, and each can be repeated onto its own output."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -141,9 +140,10 @@ def test_detect_replaces_only_its_own_results(cli, release, tmp_path):
 
     results = tmp_path / "found.json"
     assert cli(*detect, results).code == 0
-    (tmp_path / ".found.json.unidist").unlink()  # The release left no receipt, and named no class.
-    results.write_text(re.sub(r',"category_name":"\w+"', "", results.read_text()))
+    (tmp_path / ".found.json.unidist").unlink()  # Without its receipt, it is known by its content.
     assert cli(*detect, results).code == 0
+    older = release / "answers/detections.json"  # It has no receipt, and names no class.
+    assert_refused(cli(*detect, older), older)
     assert cli(*detect, results, "--threshold", 1).code == 0
     assert json.loads(results.read_text()) == []
 

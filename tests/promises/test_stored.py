@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import unidist
+from tests.promises.stored import as_written_today
 from tests.support import class_members, contents, modification_times
 
 OF_CHECK = ("images", "adopted", "overlaps", "comparisons", "groups")
@@ -17,14 +18,14 @@ RESULTS = ("label_space.json", "labels.csv", "merge_costs.csv", "relations.csv",
 )
 def test_a_run_is_found_finished_and_keeps_its_results(cli, release, no_workers, command):
     name, config = command.split()
-    before, stages = contents(release / "run"), modification_times(release / "run/stages")
+    before, stages = as_written_today(release / "run"), modification_times(release / "run/stages")
     outcome = cli(name, release / config)
     assert outcome.code == 0, outcome.err
     now = modification_times(release / "run/stages")
     assert stages.items() <= now.items()
     added = {file.relative_to(release / "run/stages").parts[0] for file in now.keys() - stages}
     assert added <= {*OF_CHECK, "warned.txt", "crops"}
-    after = contents(release / "run")
+    after = as_written_today(release / "run")
     kept = [name for name in before if name in RESULTS or name.startswith(("model/", "best/", "predictions/"))]
     assert len(kept) == 21
     assert [name for name in kept if after.get(name) != before[name]] == []
@@ -72,12 +73,12 @@ def test_export_and_solve_write_the_same_files(cli, release, tmp_path, no_worker
     assert cli("export", release / "run.yaml", "--output", tmp_path / "export").code == 0
     moved = {
         name: data.replace(b"/tmp/release", bytes(release))
-        for name, data in contents(release / "answers/export").items()
+        for name, data in as_written_today(release / "answers/export").items()
     }
     assert contents(tmp_path / "export").items() >= moved.items()
 
     solved = release / "answers/solved"
-    then = (solved / "label_space.json").read_bytes()
+    then = as_written_today(solved)["label_space.json"]
     assert cli("solve", release / "run", "--output", solved).code == 0
     assert (solved / "label_space.json").read_bytes() == then
     assert cli("solve", release / "run", "--output", solved, "--lambda", 0).code == 0

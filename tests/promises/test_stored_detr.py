@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.promises.stored import as_written_today
 from tests.support import class_members, contents
 
 RESULTS = ("label_space.json", "labels.csv", "merge_costs.csv", "relations.csv", "metrics.json")
@@ -18,10 +19,10 @@ def coco_boxes(data):
 @pytest.mark.parametrize("command", ["run", "unify", "evaluate", "report"])
 def test_a_run_is_found_finished_and_keeps_its_results(cli, second_release, no_workers, command):
     run = second_release / "run"
-    before = contents(run)
+    before = as_written_today(run)
     outcome = cli(command, second_release / "run.yaml")
     assert (outcome.code, "stale" in outcome.err) == (0, False), outcome.err
-    after = contents(run)
+    after = as_written_today(run)
     kept = [name for name in before if name in RESULTS or name.startswith(("model/", "stages/"))]
     assert {*RESULTS, "model/weights.safetensors", "model/thresholds.json"} <= set(kept)
     assert [name for name in kept if after.get(name) != before[name]] == []

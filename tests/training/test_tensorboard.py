@@ -67,7 +67,6 @@ def test_tensorboard_follows_a_live_run_across_a_resume(make_job, store, request
 def test_each_step_of_a_long_run_is_written_once(tmp_path):
     recipe = TrainConfig(preset="tiny", steps=6000).recipe(images=1)  # a point for every three steps
     curve, validation = np.ones((6000, 8)), np.array([[7, 0.5], [12, 0.25]])
-    (tmp_path / "events.out.tfevents").write_bytes(b"an earlier release's")
     for done in (2, 7, 8, 4, 13, 13):
         write_events(locate(tmp_path), curve[:done], validation[validation[:, 0] <= done], ["set"], recipe)
 

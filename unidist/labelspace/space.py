@@ -14,7 +14,7 @@ from unidist.labelspace import Group
 from unidist.parsing.json_files import json_bytes, read_versioned_json
 from unidist.storage import Location
 
-FORMAT = 2  # Format 1 has no parents. It is still written for a space without a hierarchy.
+FORMAT = 2
 FILE = "label_space.json"
 
 
@@ -130,9 +130,8 @@ def label_space_bytes(space: LabelSpace) -> bytes:
             _LabelEntry(label.dataset, written_id(label.id), label.name, label.freebase) for label in unified.members
         ]
         classes.append(_ClassEntry(unified.name, members, unified.parents if space.has_hierarchy else None))
-    version = FORMAT if space.has_hierarchy else 1
     return json_bytes(
-        _SpaceFile(format=version, objective=space.objective, exhaustive=space.exhaustive, classes=classes)
+        _SpaceFile(format=FORMAT, objective=space.objective, exhaustive=space.exhaustive, classes=classes)
     )
 
 

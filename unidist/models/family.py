@@ -63,7 +63,7 @@ class Family(Generic[A]):
     has_softmax_groups: bool = False  # whether its models need them in `with_rows`, and store them
     inherits_rows: bool = False  # whether `expand` starts a label from the class that finds its boxes best
     preprocessor_config: Callable[[A], dict[str, Any]] | None = None  # if transformers can load a model's folder
-    preset_of: Callable[[dict[str, Any]], str | None] = lambda _: None  # of a stored recipe, if that shows it
+    preset_of: Callable[[dict[str, Any]], str | None] = lambda _: None  # of a stored recipe, which may lack defaults
 
 
 def family_named(name: str) -> Family[Any]:

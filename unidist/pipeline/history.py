@@ -10,9 +10,9 @@ from unidist.config import Config, Override, load_config
 from unidist.console import log
 from unidist.errors import InputError
 from unidist.labelspace.space import LabelSpace, read_label_space
-from unidist.models import MODEL
+from unidist.models import CONFIG, MODEL
 from unidist.parsing.text import parse_yaml, read_text
-from unidist.pipeline.migration import recovered_provenance
+from unidist.pipeline.migration.ledger import recovered_provenance
 from unidist.pipeline.provenance import Provenance
 from unidist.pipeline.publish import FILE, read_ledger
 from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
@@ -82,6 +82,20 @@ def with_earlier_overrides(config: Config, prefix: str = "") -> Config:
     if inherited := [key for key in earlier if key in inheriting.overrides.keys() - config.overrides.keys()]:
         log.info("As in the command behind these results: %s.", ", ".join(inherited))
     return inheriting
+
+
+def with_map_cost(config: Config, run: Location) -> Config:
+    """Classes that the `map` cost chose for a model, or from result files, stay unless the config names a cost."""
+    has_result_files = any(dataset.predictions for dataset in config.datasets.values())
+    if "cost" in config.unify.model_fields_set or not (has_result_files or has_model(run)):
+        return config
+    if config.label_space is None and config.train.start is None and config.only is None:
+        log.info("%s was made with the `map` cost, and keeps it. To hear all witnesses, set unify.cost=auto.", run)
+    return config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
+
+
+def has_model(run: Location) -> bool:
+    return (run / MODEL / CONFIG).is_file()
 
 
 def _moved(value: Any, address: str, output: Location) -> Any:

@@ -93,7 +93,7 @@ def read_model(source: Location, advice: str = "Give the output of a finished `u
         raise SourceError(source, f"there is no model here. {advice}")
     files = {name: (folder / name).read() for name in (WEIGHTS, CONFIG, LABEL_SPACE)}
     checksums = {name: checksum(data) for name, data in files.items()}
-    if (folder / CHECKSUMS).is_file():  # The models of version 0.1.0 have none.
+    if (folder / CHECKSUMS).is_file():
         stated = read_versioned_json(folder / CHECKSUMS, _Checksums, "a model's checksums", FORMAT).sha256
         for name in files:
             if checksums[name] != stated.get(name):

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from unidist.config import Config, load_rules
-from unidist.console import log
 from unidist.data.labels import Label
 from unidist.errors import InputError
 from unidist.labelspace.settings import RulesFile, UnifyConfig
 from unidist.labelspace.solve.rules import RuleSources
 from unidist.labelspace.space import LabelSpace, read_label_space
-from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
-from unidist.pipeline.history import earlier_config, read_provenance, space_in
-from unidist.pipeline.migration import with_training_defaults
+from unidist.pipeline.history import earlier_config, has_model, read_provenance, space_in, with_map_cost
+from unidist.pipeline.migration.defaults import with_former_defaults, with_training_defaults
 from unidist.pipeline.model_folder import read_model
 from unidist.state import STAGES
 from unidist.storage import Location
@@ -86,9 +84,7 @@ class Plan:
 def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
     """Plan a command. Under `auto` the partitioned model has a say if the command trains it, or the output has one."""
     provenance = read_provenance(config.output)
-    config = with_training_defaults(_in_order(config, provenance.datasets), provenance)
-    if provenance.keeps_map_cost:
-        config = _with_map_cost(config, config.output)
+    config = with_former_defaults(_in_order(config, provenance.datasets), provenance)
     cost = config.unify.cost
     if config.train.start is not None:
         return Plan(config, Origin.START)
@@ -105,15 +101,15 @@ def plan_run(config: Config, *, trains_partitioned: bool = False) -> Plan:
     # Kept classes have no boxes, so beside them a detector has nothing to say about a single data set.
     is_alone = config.train.keep_classes and len(config.datasets) == 1
     can_judge = any(dataset.val for dataset in config.datasets.values()) and not is_alone
-    has_model = trains_partitioned or bool((config.output / STAGES / "partitioned").files())
-    return Plan(config, Origin.MODEL if can_judge and has_model else Origin.WITNESSES)
+    has_detector = trains_partitioned or bool((config.output / STAGES / "partitioned").files())
+    return Plan(config, Origin.MODEL if can_judge and has_detector else Origin.WITNESSES)
 
 
 def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: bool = True) -> Plan:
     """Plan to add the one data set in `config` that the run in `base` lacks (the paper's Appendix B)."""
     config, earlier = with_training_defaults(config, read_provenance(config.output)), earlier_config(base)
     if trains and earlier and earlier.unify.cost == "map":
-        config = _with_map_cost(config, base)
+        config = with_map_cost(config, base)
     unify = config.unify
     if not unify.measures_ap:
         raise InputError("unify.cost: `expand` matches by the `auto` or `map` cost. Take the setting out.")
@@ -123,7 +119,7 @@ def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: b
     new = {name: dataset for name, dataset in config.datasets.items() if name not in fixed.datasets}
     if any(dataset.predictions for dataset in new.values()):
         origin = Origin.RESULT_FILES
-    elif unify.cost == "auto" and not (trains and _has_model(base)):
+    elif unify.cost == "auto" and not (trains and has_model(base)):
         origin = Origin.WITNESSES
     elif trains:
         origin = Origin.MODEL
@@ -151,21 +147,7 @@ def plan_expansion(config: Config, base: Location, max_cost: float, *, trains: b
     return Plan(config, origin, base, fixed, max_cost)
 
 
-def _with_map_cost(config: Config, run: Location) -> Config:
-    """Classes that the `map` cost chose for a model, or from result files, stay unless the config names a cost."""
-    has_result_files = any(dataset.predictions for dataset in config.datasets.values())
-    if "cost" in config.unify.model_fields_set or not (has_result_files or _has_model(run)):
-        return config
-    if config.label_space is None and config.train.start is None and config.only is None:
-        log.info("%s was made with the `map` cost, and keeps it. To hear all witnesses, set unify.cost=auto.", run)
-    return config.model_copy(update={"unify": config.unify.model_copy(update={"cost": "map"})})
-
-
 def _in_order(config: Config, known: Sequence[str]) -> Config:
     """Return the config with its data sets in the `known` order, and the new ones last. Labels' rows follow it."""
     names = [name for name in dict.fromkeys([*known, *config.datasets]) if name in config.datasets]
     return config.model_copy(update={"datasets": {name: config.datasets[name] for name in names}})
-
-
-def _has_model(run: Location) -> bool:
-    return (run / MODEL / CONFIG).is_file()

@@ -4,24 +4,21 @@ published.json lists the checksum of every result at the top of an output. New r
 folder, then listed, and only then copied into place. So if a job is killed on the way, the next one finishes the copy.
 """
 
-import posixpath
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 
 import msgspec
 
 from unidist.parsing.json_files import json_bytes
 from unidist.pipeline import results
+from unidist.pipeline.migration.ledger import recognised_results
 from unidist.pipeline.provenance import Provenance
-from unidist.state import checksum, lease, record
+from unidist.state import checksum, lease
 from unidist.state.lease import Lease
-from unidist.state.ownership import clear_if_damaged, has_stages, read_if_whole, refusal_to_replace, set_aside
-from unidist.state.stage import read_manifests
+from unidist.state.ownership import clear_if_damaged, read_if_whole, refusal_to_replace, set_aside
 from unidist.storage import Location
 
-FORMAT = 2  # Format 1 has no provenance.
+FORMAT = 2
 _RECEIPT_FORMAT = 1
 FILE = "published.json"
 STAGING = ".publishing"
@@ -51,7 +48,7 @@ class Publisher:
         self._output = output
         self._overwrite = overwrite
         self._stored = read_ledger(output)
-        self._ledger = self._stored or Ledger(FORMAT, _recognised_results(output), {}, {})
+        self._ledger = self._stored or Ledger(FORMAT, recognised_results(output), {}, {})
         self._finish_pending()
         self._left_alone = {name for name in inputs if self._is_foreign(name)}
 
@@ -145,36 +142,6 @@ def publishing(
         publisher = Publisher(output, overwrite=overwrite, inputs=inputs)
         publisher.require_free(names)
         yield held, publisher
-
-
-def _recognised_results(output: Location) -> dict[str, str]:
-    """Return the checksums of the results in a job's output that has no ledger, as those of 0.1.0 have none."""
-    if not (output / record.FILE).is_file() or not (record.read_record(output) or has_stages(output)):
-        return {}
-    checksums: dict[str, str] = {}
-    for pattern, (beginning, companions) in results.BEGINNINGS.items():
-        folder = posixpath.dirname(pattern)
-        names = [posixpath.join(folder, name) for name in _children(output / folder)] if "*" in pattern else [pattern]
-        for name in names:
-            file = output / name
-            if fnmatchcase(name, pattern) and file.is_file() and re.match(beginning, file.read(1024), re.DOTALL):
-                present = [other for other in (name, *companions) if (output / other).is_file()]
-                checksums |= {other: checksum((output / other).read()) for other in present}
-    return {name: digest for name, digest in checksums.items() if not _is_contradicted(output, name, digest)}
-
-
-def _is_contradicted(output: Location, name: str, digest: str) -> bool:
-    """Return whether a checksum that the output keeps elsewhere shows that a result has been changed."""
-    if name == results.LABEL_SPACE:
-        learned = {manifest.files[name].sha256 for manifest in read_manifests(output, "solve")}
-        return bool(learned) and digest not in learned and b'"objective": null' not in (output / name).read(100)
-    if name in results.OF_METRIC:
-        return digest.encode() not in (output / results.METRIC_CONFIG).read()
-    return False
-
-
-def _children(folder: Location) -> list[str]:
-    return folder.children() if folder.is_folder() else []
 
 
 class _Receipt(msgspec.Struct):

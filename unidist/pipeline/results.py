@@ -22,15 +22,10 @@ TUNED_SPACE, TUNED_CONFIG, TUNING, TUNING_PAGE = OF_TUNING = "tuned_space.json",
 CHECKSUMS, THRESHOLDS, PREPROCESSOR = "checksums.json", "thresholds.json", "preprocessor_config.json"  # of a model
 MODEL_THRESHOLDS = f"{MODEL}/{THRESHOLDS}"
 SWEEP = "sweep.json"
-METRIC_CONFIG = "metric/metric.json"
 
 OF_LABEL_SPACE = (LABELS, MERGE_COSTS, RELATIONS, REVIEW, EMBEDDINGS, EXPANSION, RESOLVED_CONFIG, LABEL_SPACE)
-_BESIDE_CONFIG = {
-    folder: tuple(f"{folder}/{name}" for name in (WEIGHTS, LABEL_SPACE, CHECKSUMS, PREPROCESSOR))
-    for folder in (MODEL, BEST)
-}
-OF_MODEL = tuple(name for folder, names in _BESIDE_CONFIG.items() for name in (*names, f"{folder}/{CONFIG}"))
-OF_METRIC = ("metric/metric.npz", "metric/backbone.safetensors")  # whose checksums its config has
+MODEL_FOLDER = (WEIGHTS, LABEL_SPACE, CHECKSUMS, PREPROCESSOR, CONFIG)
+OF_MODEL = tuple(f"{folder}/{name}" for folder in (MODEL, BEST) for name in MODEL_FOLDER)
 OF_EVALUATION = (MODEL_THRESHOLDS, CORRESPONDENCES, METRICS)
 
 # What is withdrawn when a result changes. A model took long to train, so it stays, and is reported as stale.
@@ -38,33 +33,6 @@ OUTDATES = {
     LABEL_SPACE: (PROPOSED_BOXES, AUDIT, REPORT),
     f"{MODEL}/{WEIGHTS}": (*OF_EVALUATION, PROPOSED_BOXES, AUDIT, REPORT),
     METRICS: (REPORT,),
-}
-
-_JSON = rb'\{\n  "format": [12],\n  "%b": '
-_SEARCHED = b"shrinkage|scale|steps|trace|c1|ratio|eta|k|rank"
-_PLOTS = tuple(f"experiments/{name}.png" for name in ("bias", "training", "selection", "methods"))
-
-# For outputs without a ledger: how each result begins, and the other files that it vouches for.
-BEGINNINGS: dict[str, tuple[bytes, tuple[str, ...]]] = {
-    LABEL_SPACE: (_JSON % b"objective", ()),
-    LABELS: (rb"dataset,id,name\n", ()),
-    MERGE_COSTS: (rb"members,cost,([a-z_]+,)*exhaustive\n", ()),
-    RELATIONS: (rb"parent,child,parent_ap_on_child,", ()),
-    REVIEW: (rb"first,second,decision,reason\n", ()),
-    EMBEDDINGS: (rb"PK.{28}format\.npy", ()),
-    EXPANSION: (rb"label,class_id,class,cost,own_ap,class_ap\n", ()),
-    RESOLVED_CONFIG: (rb"format: 1\nroot: ", ()),
-    METRICS: (_JSON % b"partitioned", ()),
-    CORRESPONDENCES: (rb"dataset,label,class_id,class,how\n", ()),
-    REPORT: (rb"<!doctype html>.* unidist</title>", ()),
-    f"{PREDICTIONS}/*_on_*.json": (rb'\[(\]$|\{"image_id":[^ ])', ()),
-    f"{MODEL}/{CONFIG}": (_JSON % b"classes", _BESIDE_CONFIG[MODEL]),
-    MODEL_THRESHOLDS: (_JSON % b"weights_sha256", ()),
-    f"{BEST}/{CONFIG}": (_JSON % b"classes", _BESIDE_CONFIG[BEST]),
-    SWEEP: (_JSON % b"validation", ()),
-    "trials.csv": (rb"method,status,steps_taken,accuracy,neighbours,identity_share(,(%b))*\n" % _SEARCHED, ()),
-    METRIC_CONFIG: (_JSON % b"method", OF_METRIC),
-    "experiments/experiments.json": (_JSON % b"measurements", _PLOTS),
 }
 
 

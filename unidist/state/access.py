@@ -39,6 +39,10 @@ class Access:
                     "nodes share, and give all nodes the same AWS_ENDPOINT_URL."
                 ) from error
         if self.output:
-            probe = replace(self.output, in_worker=patient) / f".probe-{uuid.uuid4().hex}"
-            probe.write(b"")
-            probe.delete()
+            prove_writing(replace(self.output, in_worker=patient))
+
+
+def prove_writing(folder: Location) -> None:
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    probe.write(b"")
+    probe.delete()

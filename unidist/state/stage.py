@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from unidist.state import MANIFEST, STAGES, checksum
 from unidist.state.ownership import read_if_whole
 from unidist.storage import Location
 
-__all__ = ["Manifest", "Stage", "array_bytes", "checksum", "fingerprint", "read_manifests"]
+__all__ = ["Manifest", "Stage", "array_bytes", "checksum", "fingerprint", "read_manifests", "without_defaults"]
 
 FORMAT = 1
 
@@ -25,6 +26,20 @@ FORMAT = 1
 def fingerprint(value: object) -> str:
     """Return a short name for anything that JSON can hold. The names and order of fields count."""
     return checksum(msgspec.json.encode(value))[:16]
+
+
+def without_defaults(value: Any) -> Any:
+    """Return settings as they count in a stage's key, so that adding one leaves the stored stages valid.
+
+    A dataclass loses the fields that have their default, and a dictionary the entries that are None, at any depth.
+    A field's default must therefore mean "as before this field existed", and must never change.
+    """
+    if is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in fields(value))
+        return {field.name: without_defaults(inner) for field, inner in pairs if inner != field.default}
+    if isinstance(value, dict):
+        return {key: without_defaults(inner) for key, inner in value.items() if inner is not None}
+    return value
 
 
 class _StoredFile(msgspec.Struct):

@@ -36,10 +36,7 @@ def write_events(folder: Location, curve: Floats, validation: Floats, datasets: 
     A stored file can be replaced but not appended to, and TensorBoard does not notice a replaced file. It does
     read new files, in the order of their names. Training is repeatable, so steps that a resumed run does again stand.
     """
-    names = folder.files()
-    if EVENTS in names:  # An earlier release began this training, and kept all steps in this one file.
-        (folder / EVENTS).delete()
-    endings = [name.removeprefix(f"{EVENTS}.") for name in names if name.startswith(EVENTS)]
+    endings = [name.removeprefix(f"{EVENTS}.") for name in folder.files() if name.startswith(EVENTS)]
     written = max((int(ending) for ending in endings if ending.isdecimal()), default=0)
     scalars = _scalars(curve, validation, datasets, recipe)
     if new := {step: values for step, values in scalars.items() if step > written}:

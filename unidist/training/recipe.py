@@ -17,6 +17,8 @@ _FIRST_SHARE = 0.00025  # of the rate, where the warm-up begins
 
 @dataclass(frozen=True)
 class Recipe:
+    """Fields at their default do not count in a training's key. Give a new one the default that changes nothing."""
+
     architecture: Architecture
     weights: str  # "pretrained", "random", "start", or the checksum of a file
     steps: int

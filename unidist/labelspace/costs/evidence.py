@@ -6,12 +6,11 @@ So a merge also needs evidence that each label's detector finds the other label'
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from unidist.data.labels import Label
-from unidist.data.table import Arrays, Flags, Floats, Indices
+from unidist.data.table import Flags, Floats, Indices
 from unidist.labelspace import Group
 
 LEAST_AP = 0.05
@@ -31,15 +30,6 @@ class Evidence:
     ap: Floats  # (labels, labels): at [a, b], the AP of a's head on b's boxes; NaN where b has none
     recall: Floats  # (labels, labels): at [a, b], the share of b's boxes that a's head finds with confidence
     boxes: Indices  # (labels,): the number of validation boxes
-
-    def to_arrays(self) -> Arrays:
-        """Return the stored form, in which AP is called `precision`."""
-        return {"precision": self.ap, "recall": self.recall, "boxes": self.boxes}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        """Rebuild the evidence from what `to_arrays` returned."""
-        return cls(ap=arrays["precision"], recall=arrays["recall"], boxes=arrays["boxes"])
 
     def convincing(self, tau: float) -> Flags:
         """Return (labels, labels): at [a, b], whether a's head is nearly as good on b's boxes as b's own head."""

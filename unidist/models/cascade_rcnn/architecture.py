@@ -93,6 +93,6 @@ def new_architecture(settings: ModelSettings) -> CascadeArchitecture:
 
 def preset_of(recipe: dict[str, Any]) -> str | None:
     """Tell the two presets that `auto` stands for by parts of a stored recipe that no setting changes."""
-    if recipe["sizes"] is not None:
+    if recipe.get("sizes") is not None:
         return "full"
     return "small" if recipe["architecture"]["pyramid_width"] >= _SMALL.pyramid_width else None

@@ -126,7 +126,7 @@ def _report(workspace: Workspace, problems: Sequence[Problem]) -> None:
         raise_or_log(new)
         if earlier := len(problems) - len(new):
             log.warning("Earlier warnings about the data that still hold: %d. `unidist check` lists them.", earlier)
-        if new:
+        if new and not workspace.scratch:
             file.write("\n".join(sorted(warned.union(map(fingerprint, new)))).encode())
 
 

@@ -105,14 +105,14 @@ def _search_pair_costs(labels: Sequence[Label], cost: PairCost, config: UnifyCon
 
 
 def _evidence(workspace: Workspace, source: DetectionSource, fixed_classes: int) -> Evidence:
-    stage = workspace.stage("evidence", version=1, **source.inputs)
+    stage = workspace.stage("evidence", version=2, **source.inputs)
     if not stage.done:
         from unidist.labelspace.costs.screening import screen
 
         scorer = source.union_scorer
         log.info("Testing each of %d heads on every label's boxes.", len(source.labels))
-        stage.finish({"evidence.npz": array_bytes(screen(scorer, workspace.cost_mapper).to_arrays())})
-    evidence = Evidence.from_arrays(stage.read_arrays("evidence.npz"))
+        stage.finish({"evidence.npz": array_bytes(vars(screen(scorer, workspace.cost_mapper)))})
+    evidence = Evidence(**stage.read_arrays("evidence.npz"))
     counts = list(zip(source.labels, references(source.labels), evidence.boxes, strict=True))[fixed_classes:]
     if unscored := [name for label, name, boxes in counts if not boxes and label.dataset != PRETRAINED]:
         log.warning("These labels have no validation box, so nothing speaks for merging them: %s.", ", ".join(unscored))

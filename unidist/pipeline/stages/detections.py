@@ -52,11 +52,9 @@ class DetectionSource(ABC):
             "labels": [(label.dataset, label.id) for label in labels],
             "truth": {name: split.truth.boxes_digest() for name, split in splits.items()},
             "detections": content,
+            "partial": {name: split.truth.partial for name, split in splits.items() if split.truth.partial} or None,
+            "masks": {name: splits[name].truth.masks_digest() for name in sorted(self._on_masks)} or None,
         }
-        if partial := {name: split.truth.partial for name, split in splits.items() if split.truth.partial}:
-            self.inputs["partial"] = partial
-        if self._on_masks:
-            self.inputs["masks"] = {name: splits[name].truth.masks_digest() for name in sorted(self._on_masks)}
         self.inputs_with_rule = self.inputs | {"rule": rule}  # stands for `scorer_for`
 
     @cached_property
@@ -194,10 +192,10 @@ class FileDetections(DetectionSource):
                 [[label.id for label in head.classes.listed], head.classes.targets, head.positions]
                 for head in self._heads.values()
             ],
+            "conventions": [
+                [head.convention.ids or "own", head.convention.boxes or "xywh"] for head in self._heads.values()
+            ],
         }
-        conventions = [[head.convention.ids or "own", head.convention.boxes or "xywh"] for head in self._heads.values()]
-        if any(convention != ["own", "xywh"] for convention in conventions):
-            content["conventions"] = conventions
         super().__init__(labels, splits, config.unify.masks, content, "union")
 
     def _detections(self, dataset: str) -> Iterator[tuple[Detections, pa.Array | None]]:

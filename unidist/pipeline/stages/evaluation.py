@@ -137,16 +137,17 @@ def _score(
 ) -> dict[str, Any]:
     """Score a model on a split. `classes` holds the model's classes that stand for each of the split's labels."""
     from unidist.scoring.expected import expected_scores
-    from unidist.scoring.scores import COCO_CAP, coco_cap, warn_of_crowding
+    from unidist.scoring.scores import coco_cap, warn_of_crowding
 
     columns = list(dict.fromkeys(index for of_label in classes for index in of_label))
     column_of = {index: column for column, index in enumerate(columns)}
     places = [[column_of[index] for index in of_label] for of_label in classes]
     with_masks = model.has_masks and split.has_masks
     predicted = scored_detections(workspace, data, model, split, columns)
-    cap = coco_cap(split)
-    truth = [split.scoring_digest(), with_masks and split.masks_digest(), *([cap] if cap != COCO_CAP else [])]
-    stage = workspace.stage("score", version=2, detections=predicted.digest, truth=truth, places=places)
+    truth = [split.scoring_digest(), with_masks and split.masks_digest()]
+    stage = workspace.stage(
+        "score", version=2, detections=predicted.digest, truth=truth, places=places, cap=coco_cap(split)
+    )
     if not stage.done:
         warn_of_crowding(split)
         detections = read_detections(predicted)

@@ -10,6 +10,7 @@ from unidist.models import FEATURES_SUFFIX
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.shards import write_shards
 from unidist.pipeline.workspace import Workspace
+from unidist.state.stage import without_defaults
 
 
 def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> Annotations:
@@ -20,7 +21,7 @@ def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> A
         "features",
         version=1,
         backbone=model.config.backbone_sha256,
-        architecture=model.config.architecture,
+        architecture=without_defaults(model.config.architecture),
         precision=workspace.precision,
         split=split.title,
         images=split.images_digest(),

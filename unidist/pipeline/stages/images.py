@@ -13,7 +13,7 @@ from unidist.data.images.inspection import IMAGES_PER_SHARD, ImageFile, inspect_
 from unidist.data.table import Arrays, Floats, joined_arrays
 from unidist.errors import OutputError, SourceError
 from unidist.parallel import in_batches, read_ahead
-from unidist.pipeline.migration import with_adopted_images
+from unidist.pipeline.migration.stages import with_adopted_images
 from unidist.pipeline.stages.shards import numbered, write_shards
 from unidist.pipeline.workspace import Workspace
 from unidist.state import STAGES, checksum
@@ -42,7 +42,7 @@ class StoringInspector(Inspector):
                 mapper = workspace.cluster.map_where_quicker
                 write_shards(stage, shards, mapper, inspect_images, folder, f"Inspecting {title}", apart=[_SKETCH])
             inspected = joined_arrays(list(read_ahead(stage.read_arrays, shards)))
-            return with_adopted_images(workspace.output, title, files, inspected)
+            return with_adopted_images(workspace.output, workspace.stage, title, files, inspected)
 
     def sketches(self) -> Iterator[Sketches]:
         yield from super().sketches()

@@ -7,7 +7,6 @@ from unidist.console import log
 from unidist.data.labels import find_label
 from unidist.data.top_up import cost_splits
 from unidist.errors import InputError, SourceError, some
-from unidist.labelspace import TIME_LIMIT
 from unidist.labelspace.align import bind
 from unidist.labelspace.costs.evidence import LEARNT_AP
 from unidist.labelspace.formats.foreign import read_any_label_space
@@ -246,8 +245,8 @@ def _solve(workspace: Workspace, findings: Findings, rules: Rules, fixed: LabelS
         reward=config.lambda_,
         weighting=config.weighting,
         rules={"forced": rules.forced, "forbidden": rules.apart, "names": rules.names},
-        **({"fixed": fixed} if fixed else {}),
-        **({"time_limit": config.time_limit} if config.time_limit != TIME_LIMIT else {}),
+        fixed=fixed,
+        time_limit=config.time_limit,
     )
     if not stage.done:
         space = learn_label_space(

@@ -63,8 +63,9 @@ def merged_model(workspace: Workspace, partitioned: ModelStage, space: LabelSpac
     """Return the partitioned model with each class's rows averaged."""
     groups = [partitioned.space.class_ids(unified.members) for unified in space.classes]
     softmax_groups = softmax_groups_in(space) if partitioned.config.family.has_softmax_groups else None
-    of_family = {"rivalry": softmax_groups} if softmax_groups else {}
-    stage = workspace.stage("merged", version=1, model=partitioned.stage.digest, groups=groups, **of_family)
+    stage = workspace.stage(
+        "merged", version=1, model=partitioned.stage.digest, groups=groups, softmax_groups=softmax_groups
+    )
     if not stage.done:
         _merge_rows(partitioned, groups, softmax_groups, stage)
     return ModelStage(stage, space)

@@ -16,22 +16,21 @@ from unidist.pipeline.stages.features import as_seen_by
 from unidist.pipeline.stages.models import ModelStage
 from unidist.pipeline.stages.shards import shard_name, write_shards
 from unidist.pipeline.workspace import Workspace
-from unidist.state.stage import Stage
+from unidist.state.stage import Stage, without_defaults
 
 _FAINT = 0.05
 
 
 def predict_split(workspace: Workspace, data: CheckedData, model: ModelStage, split: Annotations, task: Task) -> Stage:
     """Return the stage that holds `task`'s arrays for the images of one of `data`'s splits."""
-    is_rounded = model.has_frozen_backbone and workspace.precision != "float32"
     stage = workspace.stage(
         "predict",
         version=1,
         model=model.stage.digest,
         split=split.title,  # Two splits of numbered, uncompressed frames can differ in nothing else.
         pictures=split.images_digest(),
-        task={type(task).__name__: task},
-        **({"precision": workspace.precision} if is_rounded else {}),
+        task={type(task).__name__: without_defaults(task)},
+        precision=workspace.precision if model.has_frozen_backbone else None,
     )
     if stage.done:
         return stage

@@ -45,7 +45,7 @@ def _preset_in_use(workspace: Workspace) -> str | None:
         manifest.files[WEIGHTS].sha256: preset
         for name in ("unified", "partitioned", "rows")
         for manifest in read_manifests(workspace.output, name)
-        if "recipe" in manifest.inputs and (preset := _preset_of(manifest.inputs["recipe"]))
+        if "recipe" in manifest.inputs and (preset := _preset_of(manifest.inputs))
     }
     presets = [*recorded, *by_weights.values()]
     if len(set(presets)) > 1 and (published := (workspace.output / MODEL / WEIGHTS).read_if_present()):
@@ -53,5 +53,6 @@ def _preset_in_use(workspace: Workspace) -> str | None:
     return presets[0] if presets else None
 
 
-def _preset_of(recipe: dict[str, Any]) -> str | None:
-    return family_named(stored_family_name(recipe["architecture"])).preset_of(recipe)
+def _preset_of(training: dict[str, Any]) -> str | None:
+    family = training.get("family") or stored_family_name(training["recipe"]["architecture"])
+    return family_named(family).preset_of(training["recipe"])

@@ -61,7 +61,7 @@ def _lineage(
 
 def _stages(workspace: Workspace, name: str) -> Iterator[tuple[Manifest, Stage]]:
     for manifest in read_manifests(workspace.output, name):
-        if (stage := workspace.stage(name, **manifest.inputs)).done:
+        if (stage := Stage(workspace.output, name, **manifest.inputs)).done:
             yield manifest, stage
 
 

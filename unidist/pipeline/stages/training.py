@@ -1,6 +1,6 @@
 """The stages that train: the partitioned model, the unified one, and an expansion's new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +25,7 @@ from unidist.pipeline.stages.models import ModelStage, frozen_model, keeping_tor
 from unidist.pipeline.stages.preset import record_preset
 from unidist.pipeline.stages.pretrained import pretrained_model
 from unidist.pipeline.workspace import Workspace
-from unidist.state.stage import Stage
+from unidist.state.stage import Stage, without_defaults
 from unidist.training import BEST, CHECKPOINTS, LOSS_CURVE
 from unidist.training.recipe import Recipe
 from unidist.training.settings import PRETRAINED
@@ -67,7 +67,7 @@ class Training:
 
     @cached_property
     def model(self) -> ModelStage:
-        stage = self._stage(self._class_ancestors)
+        stage = self._stage()
         if not stage.done:
             _commit_if_trained(stage)
         return ModelStage(stage, self.space)
@@ -126,32 +126,35 @@ class Training:
             return inherited_rows(self._matching_rows, self.start, self.space)
         return [[row] for row in classes] if self._softmax_groups else None
 
-    def _stage(self, class_ancestors: Sequence[set[int]]) -> Stage:
-        sets = [
-            {
-                "boxes": split.boxes_digest(),
-                "masks": self._trains_masks and split.masks_digest(),
-                "ancestors": self._ancestors(split, class_ancestors),
-                "share": "novelty" if self._samples_by_novelty else self._share(name, split),
-                "pictures": split.images_digest(),
-                "columns": self.space.class_ids(split.labels),
-                "class_aware": self.config.datasets[name].class_aware,
-                **({"partial": split.partial} if split.partial else {}),
-                **self._beyond_source(name),
-            }
-            for name, split in self.data.splits("train").items()
-        ]
-        kept = self.config.train.keep_classes and self.space.class_ids(self.data.labels)
+    def _stage(self) -> Stage:
         return self.workspace.stage(
             "paused" if self.pause else self.name,
-            version=3,
-            recipe=self.recipe,
-            sets=sets,
-            classes=len(self.space.classes),
+            version=4,
+            family=self.recipe.architecture.family,
+            recipe=without_defaults(self.recipe),
+            sets=[without_defaults(self._set_key(name, split)) for name, split in self.data.splits("train").items()],
+            class_ancestors=[sorted(above) for above in self._class_ancestors],
             start=self.start and self.start.stage.digest,
-            **({"rivalry": self._softmax_groups, "keeps": kept} if self._softmax_groups else {}),
-            **({"pause": self.pause} if self.pause else {}),
+            softmax_groups=self._softmax_groups,
+            keeps=self.space.class_ids(self.data.labels) if self.config.train.keep_classes else None,
+            pause=self.pause,
         )
+
+    def _set_key(self, name: str, split: Annotations) -> dict[str, object]:
+        """Return all that changes what is learnt from one data set. None stands for what it does not have."""
+        targets, background_share = self._targets[name], self.config.train.background_share
+        return {
+            "boxes": split.boxes_digest(),
+            "masks": self._trains_masks and split.masks_digest(),
+            "ancestors": [sorted(above) for above in self._given_ancestors(split)],
+            "share": "novelty" if self._samples_by_novelty else self._share(name, split),
+            "pictures": split.images_digest(),
+            "columns": self.space.class_ids(split.labels),
+            "class_aware": self.config.datasets[name].class_aware,
+            "partial": split.partial or None,
+            "completed": targets.digest() if self.completed or targets.is_accepted.any() else None,
+            "backgrounds": background_share if background_share and targets.backgrounds().any() else None,
+        }
 
     @cached_property
     def _targets(self) -> dict[str, Targets]:
@@ -169,34 +172,20 @@ class Training:
         decided = decided_splits(self.config, self.data, self.space, own_labels_only=self.rows_only)
         return {name: decided[name, "train"].targets for name in splits}
 
-    def _beyond_source(self, name: str) -> dict[str, object]:
-        """Return the inputs that only some data sets have. The others keep their fingerprint."""
-        targets, share = self._targets[name], self.config.train.background_share
-        return {
-            **({"completed": targets.digest()} if self.completed or targets.is_accepted.any() else {}),
-            **({"backgrounds": share} if share and targets.backgrounds().any() else {}),
-        }
-
     @cached_property
     def _class_ancestors(self) -> list[set[int]]:
-        """The classes above each class, from the label space.
+        return self.space.ancestors()
 
-        In version 0.1.0, a label did not get the ancestors of the labels that it merged with. A training that was
-        begun so goes on so, as long as the space has no other parents than the data's.
-        """
-        ancestors = self.space.ancestors()
-        flat = replace(self.space, classes=tuple(replace(unified, parents=()) for unified in self.space.classes))
-        is_of_data = any(ancestors) and with_hierarchy(flat, self.data.ancestors).ancestors() == ancestors
-        return flat.ancestors() if is_of_data and self._stage(flat.ancestors()).folder.files() else ancestors
-
-    def _ancestors(self, split: Annotations, class_ancestors: Sequence[set[int]]) -> list[list[int]]:
-        """Return the model's classes above each of a split's labels: by its class, and by its own data set."""
+    def _given_ancestors(self, split: Annotations) -> list[set[int]]:
+        """Return the model's classes that the data put above each of a split's labels."""
         class_of = dict(zip(self.data.labels, self.space.class_ids(self.data.labels), strict=True))
-        above = []
-        for label in split.labels:
-            given = {class_of[ancestor] for ancestor in self.data.ancestors[label] if ancestor in class_of}
-            above.append(sorted(given | class_ancestors[class_of[label]]))
-        return above
+        ancestors = self.data.ancestors
+        return [{class_of[above] for above in ancestors[label] if above in class_of} for label in split.labels]
+
+    def _ancestors(self, split: Annotations) -> list[list[int]]:
+        """Return the model's classes above each of a split's labels: by its class, and by the data."""
+        labels = zip(self.space.class_ids(split.labels), self._given_ancestors(split), strict=True)
+        return [sorted(given | self._class_ancestors[class_id]) for class_id, given in labels]
 
     def _share(self, dataset: str, split: Annotations) -> float:
         """Return how often a data set is drawn, against the others."""
@@ -262,7 +251,7 @@ class Training:
         class_aware, share = self.config.datasets[name].class_aware, self.config.train.background_share
         return replace(
             TrainingSet.of(targets, class_aware=class_aware, masks=self._trains_masks, background_share=share),
-            ancestors=[*self._ancestors(split, self._class_ancestors), *of_added],
+            ancestors=[*self._ancestors(split), *of_added],
             share=self._share(name, split),
             validation=val and val.sample(MOST_IMAGES),
         )

@@ -8,7 +8,7 @@ from functools import partial
 
 from unidist.console import log
 from unidist.data.formats.common import files_ending
-from unidist.data.images.decoding import IMAGE_SUFFIXES, load_image
+from unidist.data.images.decoding import IMAGE_SUFFIXES
 from unidist.data.images.videos import VIDEO_SUFFIXES
 from unidist.distributed.cluster import Cluster
 from unidist.errors import InputError, SourceError
@@ -24,19 +24,16 @@ from unidist.pipeline.tools.detect_shards import (
     Form,
     detect_on_actor,
     detect_shard,
-    drawn,
     is_signed,
     is_video,
     texts_of,
 )
-from unidist.report.drawing import jpeg_bytes
 from unidist.state import checksum, lease
 from unidist.state.ownership import refusal_to_replace
 from unidist.state.stage import Stage, fingerprint
 from unidist.storage import Location
 
 _RESULT_BEGINNING = re.compile(rb'\[\{"image_id":[^ ].*?,"file_name":"|\[\]$|ImageId,PredictionString\n')
-_NAME = re.compile(rb',"category_name":"(?:[^"\\]|\\.)*"')  # Version 0.1.0 wrote none.
 _FILES_WORTH_RAY = 500
 _LARGEST_SHARD = 256  # images
 
@@ -67,7 +64,7 @@ def detect_files(
             log.info("Keeping the detections that pass their class's threshold. To score them, add --threshold 0.0001.")
     job = DetectJob(run, dataset, None, folder, target, form, threshold, every, for_scoring)
     if form == "pictures":
-        _require_room_for_drawings(detector, job, source, names, overwrite=overwrite)
+        _require_room_for_drawings(job, source, names, overwrite=overwrite)
         target.remove_drafts()
     else:
         _require_room_for_results(target, overwrite=overwrite)
@@ -77,8 +74,7 @@ def detect_files(
     texts = _detect_in_shards(detector, job, names, ids, scratch, workers, gpu=gpu)
     if texts and form == "coco":
         content = f"[{','.join(filter(None, texts.values()))}]".encode()
-        is_of_release = target.is_file() and not may_replace(target) and target.read() == _NAME.sub(b"", content)
-        publish_file(target, content, overwrite=overwrite or is_of_release)
+        publish_file(target, content, overwrite=overwrite)
     elif texts and form == "openimages":  # A submission needs a row for an image that cannot be decoded, too.
         rows = ((ids[name], texts.get(name, "")) for name in names)
         publish_file(target, csv_bytes(["ImageId", "PredictionString"], rows, verbatim=True), overwrite=overwrite)
@@ -160,22 +156,15 @@ def _require_room_for_results(target: Location, *, overwrite: bool) -> None:
         raise refusal_to_replace(target)
 
 
-def _require_room_for_drawings(
-    detector: Detector, job: DetectJob, source: Location, names: Sequence[str], *, overwrite: bool
-) -> None:
+def _require_room_for_drawings(job: DetectJob, source: Location, names: Sequence[str], *, overwrite: bool) -> None:
     target, folder = job.target, job.folder
     is_inside = f"{target.resolved()}/".startswith(f"{folder.resolved()}/")
     if target.resolved() == folder.resolved() or (is_inside and source == folder):
         raise SourceError(target, "the drawings would land among the images. Name a folder elsewhere.")
     for name in () if overwrite else names:
         file = job.drawing_of(name)
-        if is_video(name):
-            if not may_replace(file):
-                raise refusal_to_replace(file)
-        elif (data := file.read_if_present()) is not None and not is_signed(data):
-            image = load_image(folder / name)  # Version 0.1.0 signed nothing. What we would draw the same is ours.
-            if data != jpeg_bytes(drawn(image, detector(image, job.threshold))):
-                raise refusal_to_replace(file)
+        if file.is_file() and not (may_replace(file) if is_video(name) else is_signed(file.read())):
+            raise refusal_to_replace(file)
 
 
 def _image_ids(names: Sequence[str], *, as_numbers: bool) -> Mapping[str, int | str]:

@@ -72,7 +72,7 @@ def detect_shard(detector: Detector, job: DetectJob, shard: Sequence[Input]) -> 
         )
         for ((name, image_id), image), found in results:
             if job.form == "pictures":
-                job.drawing_of(name).write(_signed_jpeg(drawn(image, found)))
+                job.drawing_of(name).write(_signed_jpeg(_drawn(image, found)))
                 texts[name] = ""
             elif job.form == "coco":
                 texts[name] = ",".join(_coco_result(each, image_id=image_id, file_name=name) for each in found)
@@ -86,7 +86,7 @@ def texts_of(shard: Arrays) -> dict[str, str]:
     return msgspec.json.decode(shard["texts"].tobytes())
 
 
-def drawn(image: Image.Image, found: Iterable[Detection]) -> Image.Image:
+def _drawn(image: Image.Image, found: Iterable[Detection]) -> Image.Image:
     return draw_detections(image, [(each.name, each.score, each.box, each.mask) for each in found])
 
 
@@ -104,7 +104,7 @@ def _signed_jpeg(drawing: Image.Image) -> bytes:
 def _detect_in_video(detector: Detector, job: DetectJob, name: str, frames: Iterable[Frame]) -> str:
     results = with_inputs(lambda read: job.detections(detector, (frame.image for frame in read)), frames)
     if job.form == "pictures":
-        video = video_bytes(frame._replace(image=drawn(frame.image, found)) for frame, found in results)
+        video = video_bytes(frame._replace(image=_drawn(frame.image, found)) for frame, found in results)
         publish_file(job.drawing_of(name), video, overwrite=True)  # The driver has checked whose file it is.
         return ""
     return ",".join(

@@ -14,6 +14,7 @@ from unidist.labelspace.solve.learn import learn_label_space
 from unidist.labelspace.solve.rules import Rules, resolve_rules
 from unidist.labelspace.space import LabelSpace, label_space_bytes, read_label_space
 from unidist.pipeline.history import earlier_config, published_spaces
+from unidist.pipeline.migration.files import differs_in_format_only
 from unidist.pipeline.plan import Origin, Plan
 from unidist.pipeline.publish import publishing
 from unidist.pipeline.results import LABEL_SPACE, LABELS, MERGE_COSTS
@@ -41,9 +42,11 @@ def solve_tables(
     space = learn_label_space(labels, table, lambda_, weighting, rules.with_learned_parents(links), seconds=seconds)
     space = continuing(space, published_spaces(output), set(rules.names.values()))
     space = with_hierarchy(space, {}, stated=stated)
-    with publishing(output, "solve", (), overwrite=overwrite) as (_, publisher):
+    data = label_space_bytes(space)
+    is_ours = differs_in_format_only(output / LABEL_SPACE, data)
+    with publishing(output, "solve", (), overwrite=overwrite or is_ours) as (_, publisher):
         warn_of_renumbering(output, space)
-        publisher.publish({LABEL_SPACE: label_space_bytes(space)})
+        publisher.publish({LABEL_SPACE: data})
     warn_if_stale(output)
     return space
 
