@@ -141,7 +141,7 @@ def with_adopted_images(
     `stage` is the workspace's method of that name.
     """
     by_size = fingerprint([(name, stamp.size) for name, stamp in files])
-    if not Stage(output, "pictures", version=1, split=title, pictures=by_size).done:
+    if not Stage(output, "pictures", version=1, split=title, pictures=by_size).folder.files():
         return inspected
     content = digest_of(inspected["checksum"].astype(str)).encode()
     adopted = stage("adopted", version=1, split=title, files=by_size)
