@@ -26,7 +26,6 @@ _RECIPE_DEFAULTS = {
     "hierarchy_loss": True,
     "ignore_unlabelled": True,
 }
-_ARCHITECTURE_DEFAULTS: dict[str, Inputs] = {"cascade_rcnn": {"masks": False}, "detr": {}}
 _TASK_DEFAULTS: dict[str, Inputs] = {
     "Detect": {"most_per_image": None, "masks": False},
     "GatherLogits": {"masks": False},
@@ -58,10 +57,11 @@ def _with_defaults(settings: Inputs, defaults: Inputs) -> Inputs:
 
 
 def _training(inputs: Inputs) -> Iterator[Inputs]:
-    if inputs["version"] != 4 or inputs["family"] not in _ARCHITECTURE_DEFAULTS:
+    if inputs["version"] != 4:
         return
     recipe, class_ancestors = _with_defaults(inputs["recipe"], _RECIPE_DEFAULTS), inputs["class_ancestors"]
-    recipe["architecture"] = _with_defaults(recipe["architecture"], _ARCHITECTURE_DEFAULTS[inputs["family"]])
+    if "regions" in recipe["architecture"]:  # The one stored shape that had a default.
+        recipe["architecture"] = _with_defaults(recipe["architecture"], {"masks": False})
     key = {"version": 3, "recipe": recipe, "sets": inputs["sets"], "classes": len(class_ancestors)}
     key["start"] = inputs.get("start")
     if "softmax_groups" in inputs:
