@@ -33,6 +33,7 @@ class Result:
     """The content of metrics.json."""
 
 
+@restoring_environment()  # Importing OpenCV sets variables.
 def check(config: Address, *overrides: str) -> list[Problem]:
     """Read the data sets, and return what is wrong with them."""
     _, problems = queries.check(_load(config, overrides), in_full=True)

@@ -21,7 +21,7 @@ from unidist.storage import Location
 _SIDES = (160, 320, 640)  # pixels, at one of which an image is compared
 _OBJECT_SIDE = 8  # pixels that its typical object should keep
 _MOST_OBJECTS = 16  # of an image; the largest are looked for
-_SAME_OBJECTS = 0.75  # Parked cars alone make up to 0.7 of a street's.
+_SAME_OBJECTS = 0.85  # Parked cars alone can be four fifths of a street's.
 _LEAST_CORRELATION, _OF_COPIES, _OF_RESIZED, _OF_TILES = 0.4, 0.8, 0.87, 0.99
 _TILES_DIFFER = 1.5  # grey levels, by compression
 _MUCH_TEXTURE, _SOME_TEXTURE = 900, 300  # pixels. Two or three simple shapes can match by chance.
@@ -45,7 +45,7 @@ def compare(_: None, overlaps: Sequence[Overlap]) -> Arrays:
     load = lru_cache(maxsize=64)(_load)
     scores = []
     for *views, transform in overlaps:
-        first, second = (load(view.file, _side_for(view.boxes)) for view in views)
+        first, second = (load(view.file, _side_for(view.boxes, transform)) for view in views)
         scores.append(likeness(first, second, views, transform))
     return {"score": np.array(scores, float)}
 
@@ -61,9 +61,10 @@ def likeness(first: Grey, second: Grey, views: Sequence[View], transform: Transf
     if overlay.correlation < _LEAST_CORRELATION:
         return 0
     back = cv2.invertAffineTransform(overlay.mapping)
-    objects = np.concatenate([_largest(views[0].boxes, first, np.eye(2, 3)), _largest(views[1].boxes, second, back)])
+    boxes = _largest(views[0].boxes, first, np.eye(2, 3)), _largest(views[1].boxes, second, back)
+    objects = [(owner, *box) for owner, own in enumerate(boxes) for box in own.round().astype(int).tolist()]
     # Rough resizing garbles fences and wires. A fixed camera's images have one size, so they are not excused by that.
-    is_resized = not len(objects) and views[0].size != views[1].size and overlay.correlation > _OF_RESIZED
+    is_resized = not objects and views[0].size != views[1].size and overlay.correlation > _OF_RESIZED
     is_same = (is_resized and overlay.is_whole) or _is_unchanged(overlay) or _has_same_objects(overlay, objects)
     return overlay.correlation if is_same else 0
 
@@ -77,9 +78,9 @@ def _is_unchanged(overlay: Overlay) -> bool:
     return overlay.correlation > _OF_TILES and overlay.difference < _TILES_DIFFER and overlay.texture > _SOME_TEXTURE
 
 
-def _has_same_objects(overlay: Overlay, objects: Floats) -> bool:
+def _has_same_objects(overlay: Overlay, objects: Sequence[tuple[int, ...]]) -> bool:
     found = missed = 0
-    for box in objects.round().astype(int).tolist():
+    for box in objects:
         is_in_both = overlay.is_in_both(*box)
         found, missed = found + (is_in_both is True), missed + (is_in_both is False)
         if missed > (1 - _SAME_OBJECTS) * len(objects):
@@ -95,7 +96,9 @@ def _largest(boxes: Floats, grey: Grey, mapping: Transform) -> Floats:
     return np.hstack([corners.min(axis=1), corners.max(axis=1)])
 
 
-def _side_for(boxes: Floats) -> int:
+def _side_for(boxes: Floats, transform: Transform) -> int:
+    if np.abs(transform @ [0.5, 0.5, 1] - 0.5).max() > 0.6:  # They share only a strip.
+        return _SIDES[-1]
     if not len(boxes):
         return _SIDES[1]
     typical = np.sort((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))[len(boxes) // 2] ** 0.5

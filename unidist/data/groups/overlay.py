@@ -12,6 +12,7 @@ Plane = NDArray[np.float32]
 
 _BLUR = 0.9  # pixels
 _LEAST_AREA = 100  # pixels
+_STRONG = 60  # squared grey levels of detail
 _SURROUNDINGS, _NEARBY = (9, 9), (5, 5)  # windows
 _TRACKED = (np.stack(np.meshgrid(np.arange(5), np.arange(5)), axis=-1).reshape(-1, 2) + 0.5) / 5  # of the overlap
 
@@ -27,8 +28,9 @@ class Overlay:
         self._source = cv2.GaussianBlur(second.astype(np.float32), (2 * round(2 * scale) + 1,) * 2, _BLUR * scale)
         self._contents = _content(first), _content(second)
         self._lay(mapping)
-        if self.area >= _LEAST_AREA:
-            self._lay(mapping @ np.vstack([self._correction(), [0, 0, 1]]))
+        for _ in range(2 if 3 * self.area < first.size else 1):  # A strip's own borders hold the tracking back.
+            if self.area >= _LEAST_AREA:
+                self._lay(self.mapping @ np.vstack([self._correction(), [0, 0, 1]]))
         ours, theirs = self._details
         spread = cv2.norm(ours) * cv2.norm(theirs) + 1e-6
         self.correlation: float = (ours * theirs).sum().item() / spread if self.area >= _LEAST_AREA else 0
@@ -58,25 +60,26 @@ class Overlay:
         is_textured = xx * yy - xy * xy > 0.12 * (xx + yy) ** 2 + 0.1
         return int(np.count_nonzero(is_textured & (residual < 0.2 * energy) & (self._shared > 0)))
 
-    def is_in_both(self, left: int, top: int, right: int, bottom: int) -> bool | None:
-        """Return whether what a box holds is in both images, at nearly the same place. None if that cannot be seen."""
+    def is_in_both(self, owner: int, left: int, top: int, right: int, bottom: int) -> bool | None:
+        """Return whether what a box holds in image 0 or 1 is at or near that place in the other. None if unclear."""
         import cv2
 
         area = (right - left) * (bottom - top)
         left, top, right, bottom = (max(end, 0) for end in (left, top, right, bottom))
-        inside = self._shared[top:bottom, left:right]
-        if min(inside.shape) < 3 or np.count_nonzero(inside) < 0.3 * area:
+        box = np.s_[top:bottom, left:right]
+        if min(self._shared[box].shape) < 3 or np.count_nonzero(self._shared[box]) < 0.3 * area:
             return None
-        ours, theirs = (detail[top:bottom, left:right] for detail in self._details)
-        energies = [cv2.norm(patch, cv2.NORM_L2SQR) for patch in (ours, theirs)]
-        if max(energies) < 2 * ours.size:
+        patch, other = self._details[owner][box], self._details[1 - owner]
+        own_energy = cv2.norm(patch, cv2.NORM_L2SQR)
+        if own_energy < 2 * patch.size:
             return None
-        if cv2.norm(ours, theirs, cv2.NORM_L2SQR) < 0.25 * sum(energies):
+        energy, residual = (plane[box] for plane in self._local)
+        weight = np.minimum(energy, _STRONG)  # A caption or a hole over a part of it must not outweigh the rest.
+        if weight[residual < 0.3 * energy].sum() > 0.65 * weight.sum():
             return True
-        patch, other = (ours, self._details[1]) if energies[0] > energies[1] else (theirs, self._details[0])
-        reach = min(max(patch.shape) // 2, max(other.shape) // 10)
+        reach = min(max(patch.shape) // 2, max(other.shape) // 6)
         around = other[max(top - reach, 0) : bottom + reach, max(left - reach, 0) : right + reach]
-        return bool(cv2.matchTemplate(around, patch, cv2.TM_SQDIFF).min() < 0.4 * max(energies))
+        return bool(cv2.matchTemplate(around, patch, cv2.TM_SQDIFF).min() < 0.4 * own_energy)
 
     @cached_property
     def _local(self) -> tuple[Plane, Plane]:

@@ -12,8 +12,8 @@ from unidist.data.table import Arrays, Indices, count_earlier, joined_arrays
 Pairs = Indices  # (n, 2): rows of sketches, the lower first
 
 _NEIGHBOURS = 4  # of a keypoint or thumbnail, besides itself
-_PROBES = 2
-_CELL_SIZE = 96  # vectors
+_PROBES = 3
+_CELL_SIZE = 24  # vectors
 _MOST_PER_IMAGE = 6  # pairs. A large group is still joined through its members.
 _IMAGES_AT_ONCE, _PAIRS_AT_ONCE = 4096, 512
 _LEAST_CORRELATION, _LEAST_OF_TILES = 0.6, 0.75

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from unidist.data.groups.sketches import Grey, sketch_of
+from unidist.data.groups.sketches import Grey, sketches_of
 from unidist.data.images.decoding import DECODING_FAULTS, in_eight_bits, orientation_of, upright_pixels
 from unidist.data.table import Arrays
 from unidist.state import checksum
@@ -33,7 +33,7 @@ def inspect_images(folder: Location, files: Sequence[ImageFile]) -> Arrays:
     with ThreadPoolExecutor(4) as pool:  # for the sake of S3
         results = pool.map(lambda file: (checksum(data := (folder / file[0]).read()), *_inspect(data)), files)
         checksums, states, sizes, orientations, greys = zip(*results, strict=True)
-    sketches = np.array([sketch_of(grey) for grey in greys])
+    sketches = sketches_of(greys)
     is_blank = np.ptp(sketches["thumbnail"], axis=(1, 2)) < _LEAST_CONTRAST
     sketches["content"] = np.where(is_blank, 0, [int(digits[:15], 16) for digits in checksums])
     return {
