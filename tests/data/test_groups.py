@@ -104,6 +104,13 @@ def test_blank_broken_and_like_named_images_are_not_grouped(tmp_path):
     assert groups_among(tmp_path, images, names=[f"1_jpg.rf.{number}.jpg" for number in range(6)]) == []
 
 
+@pytest.mark.parametrize("size", [(1, 40), (900, 2), (3, 3), (200, 150)])
+def test_odd_shapes_and_images_without_keypoints_are_grouped_only_with_copies(tmp_path, size):
+    ramp, blank = Image.linear_gradient("L").rotate(90 * (size[0] > size[1])).resize(size), Image.new("L", size)
+    groups = groups_among(tmp_path, [ramp, ramp, ImageOps.invert(ramp), blank], [[(0, 0, 1, 1)]])
+    assert [group - {2} for group in groups] == [{0, 1}]
+
+
 def test_the_demos_scenes_are_not_grouped(tmp_path):
     random = np.random.default_rng(0)
     scenes = [draw_scene(look, random) for look in LOOKS for _ in range(80)]

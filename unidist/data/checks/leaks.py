@@ -57,7 +57,7 @@ class Leaks:
         """Return a problem for each image that has a relative in an earlier one of the given splits."""
         pool, group = self.separation.pool, self.separation.groups.of_image
         earliest: dict[int, int] = {}
-        problems = []
+        problems: list[Problem] = []
         for row in self.rows[np.argsort(pool.given[self.rows], kind="stable")].tolist():
             other = earliest.setdefault(int(group[row]), row)
             if pool.given[other] < pool.given[row] and len(problems) < KEPT_PER_KIND:

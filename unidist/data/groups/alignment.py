@@ -78,8 +78,8 @@ def align_by_keypoints(first: Sketches, second: Sketches) -> tuple[Indices, Tran
     agrees = agrees[pair[:, 0], agrees.sum(axis=2).argmax(axis=1)]
     rows, transforms = [], []
     for row in np.flatnonzero(agrees.sum(axis=1) >= _FEWEST_AGREEING):
-        points = [side.place[row, agrees[row]].view(np.float32).reshape(-1, 2) for side in (ours, theirs)]
-        transform, fits = cv2.estimateAffine2D(*points, ransacReprojThreshold=0.02, maxIters=30, refineIters=3)
+        start, end = [side.place[row, agrees[row]].view(np.float32).reshape(-1, 2) for side in (ours, theirs)]
+        transform, fits = cv2.estimateAffine2D(start, end, ransacReprojThreshold=0.02, maxIters=30, refineIters=3)
         if transform is not None and fits.sum() >= _FEWEST_AGREEING:
             rows.append(row)
             transforms.append(transform)
@@ -143,5 +143,5 @@ def correlations(first: NDArray[np.uint8], second: NDArray[np.uint8], transforms
     return np.where(is_shared.sum(axis=(1, 2)) >= 2 * THUMBNAIL_SIDE, scores, 0)
 
 
-def _unit(squares: NDArray[np.float32]) -> NDArray[np.float32]:
+def _unit(squares: NDArray[np.float32]) -> NDArray[Any]:
     return squares / np.sqrt((squares**2).sum(axis=(1, 2), keepdims=True) + 1e-6)

@@ -73,7 +73,7 @@ class Pool:
         key, image = self.origin(row)
         split = self.splits[key]
         if key not in self._box_orders:
-            order = np.argsort(split.boxes.image, kind="stable")
+            order: Indices = np.argsort(split.boxes.image, kind="stable")
             self._box_orders[key] = order, run_starts(split.boxes.image[order], len(split.images))
         order, starts = self._box_orders[key]
         rows = order[starts[image] : starts[image + 1]]

@@ -35,8 +35,9 @@ def find_overlaps(sketches: Sketches, namesakes: Pairs, neighbours: Pairs) -> Ar
         candidates = distinct(np.concatenate(lists))
         for start in range(0, len(candidates), _PAIRS_AT_ONCE):
             pairs = candidates[start : start + _PAIRS_AT_ONCE]
-            rows, transforms = align(sketches[pairs[:, 0]], sketches[pairs[:, 1]])
-            scores = correlations(*sketches["thumbnail"][pairs[rows].T], transforms)
+            first, second = sketches[pairs[:, 0]], sketches[pairs[:, 1]]
+            rows, transforms = align(first, second)
+            scores = correlations(first["thumbnail"][rows], second["thumbnail"][rows], transforms)
             kept = scores >= least
             found.append({"pair": pairs[rows[kept]], "transform": transforms[kept], "score": scores[kept]})
     table = joined_arrays(found)
@@ -100,7 +101,7 @@ def _index(vectors: NDArray[np.int8]) -> Any:
     import faiss
 
     bits = int(np.log2(max(len(vectors) / _CELL_SIZE, 1)) / 2 + 0.5)
-    index = faiss.index_factory(DIMENSIONS, f"IMI2x{bits},Flat" if bits >= 3 else "Flat")
+    index: Any = faiss.index_factory(DIMENSIONS, f"IMI2x{bits},Flat" if bits >= 3 else "Flat")
     if not index.is_trained:
         index.nprobe = _PROBES
         index.train(vectors[:: max(len(vectors) // (64 << bits), 1)].astype(np.float32))

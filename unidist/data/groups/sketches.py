@@ -66,17 +66,17 @@ def _sketches_of(greys: Sequence[Grey]) -> Sketches:
     levels = np.empty((len(greys), len(_BLURS), _SIDE, _SIDE), np.float32)
     start, end = np.zeros((len(greys), 2)), np.full((len(greys), 2), _SIDE)
     peaks = []
-    for image, grey in enumerate(greys):
+    for row, grey in enumerate(greys):
         square = _shrunk(grey)
-        sketches["thumbnail"][image] = cv2.resize(square, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+        sketches["thumbnail"][row] = cv2.resize(square, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
         if inside := _inside_bars(square):
-            start[image], end[image] = inside
+            start[row], end[row] = inside
             (left, top), (right, bottom) = (np.array(inside) * grey.shape[::-1] / _SIDE).round().astype(int)
             square = _shrunk(grey[top : max(bottom, top + 1), left : max(right, left + 1)])
         previous = square.astype(np.float32)
-        for blurred, kernel in zip(levels[image], _KERNELS, strict=True):
+        for blurred, kernel in zip(levels[row], _KERNELS, strict=True):
             previous = cv2.sepFilter2D(previous, -1, kernel, kernel, blurred)
-        peaks.append(_peaks(levels[image]) + image * levels[0].size)
+        peaks.append(_peaks(levels[row]) + row * levels[0].size)
 
     image, level, place = _strongest_blobs(levels, np.concatenate(peaks))
     sketches["count"] = np.bincount(image, minlength=len(greys))
