@@ -187,3 +187,16 @@ def test_a_decision_follows_its_image_between_splits(site, caplog, scenes_of_val
         boxes = decided["yard", split].targets.annotations.boxes
         assert (len(boxes), boxes.label.tolist()) == (size, (boxes.xywh[:, 3] == 40).tolist())
     assert "passed over" not in caplog.text
+
+
+def test_a_decision_of_format_1_outlasts_a_rule_that_frees_another_nut(site, cli):
+    site.decide(FIRST, "proposed-box", ("nut", "nut"), FREE, pinned=False)
+    datasets = {name: {"train": {"annotations": f"{name}/boxes.json"}} for name in sorted(LABELS)}
+    for rule in ("force", "forbid"):
+        unify = {"cost": "rules", rule: [["market:nut", "orchard:hazelnut"]]}
+        write(site.config, {"datasets": datasets, "unify": unify, "output": "run"})
+        assert cli("unify", site.config).code == 0
+    assert cli("export", site.config, site.setting, "--output", site.folder / "out").code == 0
+    _, accepted = json.loads((site.folder / "out/yard/train.json").read_text())["annotations"]
+    classes = json.loads((site.folder / "out/label_space.json").read_text())["classes"]
+    assert [label["dataset"] for label in classes[accepted["category_id"] - 1]["members"]] == ["shed"]
