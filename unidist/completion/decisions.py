@@ -155,9 +155,10 @@ def _paths_meant(dataset: Dataset, named: str, names: Iterable[str]) -> dict[str
     folders = [_folder(dataset.splits[named]), own, *map(str, PurePosixPath(own).parents)]
     paths = {}
     for name in names:
-        exact = (path for folder in folders if (path := _path(folder, name)) in known)
-        if path := next(exact, None) or ((alike := finder.find(name)) and _path(own, alike)):
-            paths[name] = path
+        if exact := [path for folder in folders if (path := _path(folder, name)) in known]:
+            paths[name] = exact[0]
+        elif alike := finder.find(name):
+            paths[name] = _path(own, alike)
     return paths
 
 
