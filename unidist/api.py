@@ -34,13 +34,14 @@ class Result:
 
 
 @restoring_environment()  # Importing OpenCV sets variables.
+@restoring_environment()  # Importing OpenCV or torch sets variables.
 def check(config: Address, *overrides: str) -> list[Problem]:
     """Read the data sets, and return what is wrong with them."""
     _, problems = queries.check(_load(config, overrides), in_full=True)
     return problems
 
 
-@restoring_environment()  # Importing torch sets variables.
+@restoring_environment()
 def run(config: Address, *overrides: str, overwrite: bool = False) -> Result:
     """Do the whole job, or what is left of it."""
     settings = _load(config, overrides)

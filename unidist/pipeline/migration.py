@@ -48,7 +48,7 @@ def with_adopted_images(output: Location, title: str, files: Sequence[ImageFile]
     Their content is noted at first sight. While it stays so, the fingerprints do too, and nothing is trained again.
     """
     by_size = fingerprint([(name, stamp.size) for name, stamp in files])
-    if not Stage(output, "pictures", version=1, split=title, pictures=by_size).done:
+    if not Stage(output, "pictures", version=1, split=title, pictures=by_size).folder.files():
         return inspected
     content = digest_of(inspected["checksum"].astype(str)).encode()
     adopted = Stage(output, "adopted", version=1, split=title, files=by_size)

@@ -24,7 +24,7 @@ def verdict(review: Review | None, unsure: Sequence[UnsurePair]) -> Verdict:
     if review is None:
         return Verdict(
             "plain",
-            "This label space was not learned from these data and settings, so it is not judged.",
+            "This label space was not learned from these data and settings, so this page does not judge it.",
         )
     findings = review.findings
     if 2 * len(findings.weak_heads) >= len(findings.labels):
