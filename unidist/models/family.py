@@ -12,6 +12,7 @@ from unidist.storage import Location
 if TYPE_CHECKING:
     from unidist.models.protocol import Model
     from unidist.models.settings import ModelSettings
+    from unidist.models.transforms import Transform
 
 A = TypeVar("A", bound=Architecture)
 
@@ -40,6 +41,12 @@ class PretrainedReader:
     small_image_size: int  # the default in every preset but `full`
 
 
+def _resize_and_flip(architecture: Architecture, sizes: int | None) -> list["Transform"]:
+    from unidist.models.transforms import RandomResize, random_flip
+
+    return [RandomResize(architecture, sizes), random_flip]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family(Generic[A]):
     """A kind of detector. Its functions import torch when they are called, so that a light install can read configs."""
@@ -51,6 +58,7 @@ class Family(Generic[A]):
     defaults: Callable[["ModelSettings", A], TrainingDefaults]
     # The columns of losses.csv. One that `Model.forward` leaves out is 0 there.
     losses: tuple[str, ...] = ("proposal_class", "proposal_box", "class", "box", "mask")
+    transforms: Callable[[A, int | None], list["Transform"]] = _resize_and_flip  # given `TrainingDefaults.sizes`
 
     # A training starts from a new model, given its classes and its weights: "random", "pretrained" or a file.
     new_architecture: Callable[["ModelSettings"], A] | None = None

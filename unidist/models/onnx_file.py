@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from unidist.data.table import Arrays
-from unidist.models.architecture import LONGEST_SIDE
+from unidist.models.architecture import Architecture
 from unidist.models.crowding import DETECTIONS_PER_OBJECT
 from unidist.models.objects import DetectObjects
-from unidist.models.pixels import resized_size
+from unidist.models.pixels import new_sides, resized_size
 from unidist.models.protocol import Model
 from unidist.scoring import NMS_IOU
 
@@ -21,38 +21,22 @@ _OPSET = 18  # the first whose Resize smooths as Pillow does
 _HEADER = f'<ir_version: 8, opset_import: ["" : {_OPSET}]>'  # as torch writes them
 _TRACED_SIZE = (500, 375)
 
-# As `resized_size` does. Sizes are (height, width).
-_KEEPING_SHAPE = f"""
-    one = Constant<value=double[1] {{1}}>()
-    widest = Constant<value=double[1] {{{LONGEST_SIDE}}}>()
-    most = Mul(wanted, widest)
-    shortest = ReduceMin(size)
-    longest = ReduceMax(size)
-    by_shortest = Div(wanted, shortest)
-    by_longest = Div(most, longest)
-    scale = Min(by_shortest, by_longest)
-    scaled = Mul(size, scale)
-    rounded = Round(scaled)
-    new_size = Max(rounded, one)
-"""
-_SQUARE = "new_size = Concat<axis=0>(wanted, wanted)"
+# Sides are (height, width). `preprocessing` inserts the nodes from `old_sides` to `new_sides` after the first two.
 _BEFORE = """
 before (uint8[height, width, 3] image) => (uint8[1, 3, H, W] pixels, float[4] to_image)
-<double[1] wanted = {{{wanted}}}, int64[1] batch_axis = {{0}},
- int64[2] leading = {{1, 3}}, int64[4] xyxy = {{1, 0, 1, 0}}>
-{{
-    whole_size = Shape<end=2>(image)
-    size = Cast<to=11>(whole_size)
-    {new_size}
-    whole_new_size = Cast<to=7>(new_size)
-    shape = Concat<axis=0>(leading, whole_new_size)
+<int64[1] batch_axis = {0}, int64[2] leading = {1, 3}, int64[4] xyxy = {1, 0, 1, 0}>
+{
+    whole_sides = Shape<end=2>(image)
+    old_sides = Cast<to=11>(whole_sides)
+    whole_new_sides = Cast<to=7>(new_sides)
+    shape = Concat<axis=0>(leading, whole_new_sides)
     planes = Transpose<perm=[2, 0, 1]>(image)
     batch = Unsqueeze(planes, batch_axis)
     pixels = Resize<mode="linear", antialias=1, exclude_outside=1>(batch, , , shape)
-    ratio = Div(size, new_size)
+    ratio = Div(old_sides, new_sides)
     ratios = Gather(ratio, xyxy)
     to_image = Cast<to=1>(ratios)
-}}
+}
 """
 # As `DetectObjects` does. A priority is a score, plus 1 if that is sure, plus 1 if no descendant is sure there too.
 _AFTER = f"""
@@ -140,26 +124,35 @@ after (float[1, R, 4] corners, float[1, R, S, C] logits, float[4] factors)
 
 
 class _Traceable(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
+    """Makes a function a module, which the tracer needs. `owner` has the weights that it uses."""
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.predict_batch(pixels.float())
+    def __init__(self, function: Callable[[Tensor], object], owner: nn.Module | None = None) -> None:
+        super().__init__()
+        self.function, self.model = function, owner
+
+    def forward(self, tensor: Tensor) -> object:
+        return self.function(tensor)
 
 
 def onnx_bytes(model: Model, task: DetectObjects, metadata: Mapping[str, str]) -> bytes:
     """Return the file that does `task` on all classes: from `image` to `boxes`, `scores` and `classes`."""
-    architecture = model.architecture
-    network = onnx.compose.add_prefix(_traced(model), "network/")
-    new_size = _SQUARE if architecture.is_square else _KEEPING_SHAPE
-    resizing = _BEFORE.format(wanted=architecture.image_size, new_size=new_size)
-    before, after = onnx.parser.parse_model(_HEADER + resizing), postprocessing(task)
+    network = onnx.compose.add_prefix(_network(model), "network/")
+    before, after = preprocessing(model.architecture), postprocessing(task)
     whole = onnx.compose.merge_models(before, network, [("pixels", "network/pixels")])
     links = [("network/corners", "corners"), ("network/logits", "logits"), ("to_image", "factors")]
     whole = onnx.compose.merge_models(whole, after, links, name="detector", producer_name="unidist")
     onnx.helper.set_model_props(whole, dict(metadata))
     return whole.SerializeToString()
+
+
+def preprocessing(architecture: Architecture) -> onnx.ModelProto:
+    """Return the graph from an `image` to the network's `pixels`, and the factors `to_image` that scale boxes back."""
+    rule = _Traceable(lambda sides: new_sides(sides, architecture))
+    traced = _traced(rule, torch.tensor(_TRACED_SIZE, dtype=torch.float64), "old_sides", ["new_sides"], {})
+    before = onnx.parser.parse_model(_HEADER + _BEFORE)
+    for position, node in enumerate(traced.graph.node, start=2):
+        before.graph.node.insert(position, node)
+    return before
 
 
 def postprocessing(task: DetectObjects) -> onnx.ModelProto:
@@ -177,20 +170,28 @@ def postprocessing(task: DetectObjects) -> onnx.ModelProto:
     return after
 
 
-def _traced(model: Model) -> onnx.ModelProto:
+def _network(model: Model) -> onnx.ModelProto:
     width, height = resized_size(_TRACED_SIZE, model.architecture)
     pixels = torch.randint(256, (1, 3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     free_sizes = {} if model.architecture.is_square else {2: "H", 3: "W"}
+    free_axes = {"pixels": free_sizes, "corners": {1: "R"}, "logits": {1: "R"}}
+    network = _Traceable(lambda pixels: model.predict_batch(pixels.float()), model)
+    return _traced(network, pixels, "pixels", ["corners", "logits"], free_axes)
+
+
+def _traced(
+    module: nn.Module, example: Tensor, name: str, outputs: list[str], free_axes: dict[str, dict[int, str]]
+) -> onnx.ModelProto:
     buffer = io.BytesIO()
     # The tracer warns of every test on a shape. Whether the file works on other shapes is checked afterwards.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Traceable(model).eval(),
-            (pixels,),
+            module.eval(),
+            (example,),
             buffer,  # type: ignore[arg-type]
-            input_names=["pixels"],
-            output_names=["corners", "logits"],
-            dynamic_axes={"pixels": free_sizes, "corners": {1: "R"}, "logits": {1: "R"}},
+            input_names=[name],
+            output_names=outputs,
+            dynamic_axes=free_axes,
             opset_version=_OPSET,
             dynamo=False,
         )

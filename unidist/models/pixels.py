@@ -1,37 +1,38 @@
-"""From an image to the network's input."""
-
-from collections.abc import Sequence
+"""From an image to the network's input. Training, prediction and the ONNX file all take their size from `new_sides`."""
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from unidist.data.masks import decoded
 from unidist.models.architecture import LONGEST_SIDE, Architecture
 
 
-def resized_size(size: tuple[int, int], architecture: Architecture, share: float = 1) -> tuple[int, int]:
-    """Scale (width, height) so that the short side is `share * image_size`, unless the long side gets too long."""
-    image_size = architecture.image_size
+def new_sides(sides: Tensor, architecture: Architecture, share: float = 1) -> Tensor:
+    """Scale an image so that its short side is `share * image_size`, unless the long side gets too long.
+
+    `sides` and the result are (2,) whole numbers in float64. They are tensors so that `deploy` can trace this.
+    """
+    size = architecture.image_size
     if architecture.is_square:
-        return image_size, image_size
-    scale = min(share * image_size / min(size), LONGEST_SIDE * image_size / max(size))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+        return torch.full_like(sides, size)
+    limits = torch.tensor([share * size, LONGEST_SIDE * size], dtype=torch.float64)
+    scale = (limits / torch.stack([sides.min(), sides.max()])).min()
+    return torch.maximum((sides * scale).round(), torch.ones_like(sides))
 
 
-def resized_pixels(image: Image.Image, architecture: Architecture, share: float = 1) -> tuple[Tensor, Tensor]:
+def resized_size(size: tuple[int, int], architecture: Architecture, share: float = 1) -> tuple[int, int]:
+    """Return `new_sides` of (width, height)."""
+    width, height = new_sides(torch.tensor(size, dtype=torch.float64), architecture, share).tolist()
+    return int(width), int(height)
+
+
+def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    return image.resize(size, Image.Resampling.BILINEAR)
+
+
+def resized_pixels(image: Image.Image, architecture: Architecture) -> tuple[Tensor, Tensor]:
     """Return the resized image as (3, H, W) bytes, and the (4,) factors that scale a box along with it."""
-    width, height = resized_size(image.size, architecture, share)
-    pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR))
+    width, height = resized_size(image.size, architecture)
+    pixels = np.array(resized(image, (width, height)))
     return torch.from_numpy(pixels).permute(2, 0, 1), torch.tensor([width / image.width, height / image.height] * 2)
-
-
-def resized_masks(masks: Sequence[bytes | None], size: tuple[int, int], pixels: Tensor) -> Tensor:
-    """Decode the run-length masks of an image of `size` into (n, H, W) booleans that match its resized `pixels`."""
-    resized = []
-    for mask in masks:  # one at a time, since an image may have many megapixels
-        full_size = torch.from_numpy(decoded([mask], *size))[None]
-        resized.append(interpolate(full_size, pixels.shape[1:], mode="nearest-exact")[0].bool())
-    return torch.cat(resized)

@@ -67,7 +67,7 @@ def outputs(model: Model, shard: Shard) -> Iterator[Output]:
                 no_logits = np.zeros((0, model.architecture.stages, model.classes), np.float32)
                 yield Output(row, np.zeros((0, 4), np.float32), no_logits, lambda _: [])
             else:
-                yield _output(model, row, model.predict_encoded(features), 1 / torch.tensor(size * 2), size)
+                yield _output(model, row, model.predict_encoded(features.levels), 1 / torch.tensor(size * 2), size)
 
 
 def image_outputs(model: Model, images: Iterable[tuple[int, Image.Image]]) -> Iterator[Output]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from unidist.models.architecture import Architecture, SoftmaxGroups
 from unidist.models.config import FORMAT, ModelConfig
+from unidist.models.features import Features
 
 POSITIVE, NEGATIVE, IGNORED = 1, 0, -1
 PRIOR_LOGIT = math.log(0.01 / (1 - 0.01))  # of a new class, so that background does not swamp the first steps
@@ -37,7 +38,7 @@ class IgnoredRegions(NamedTuple):
 class Example:
     """One training image."""
 
-    pixels: Tensor  # (3, H, W) RGB bytes
+    image: Tensor | Features  # (3, H, W) RGB bytes, or what a frozen backbone made of them
     corners: Tensor  # (n, 4)
     classes: Tensor  # (n,), in [0, C)
     # (C + 1, C): whether an object of each class, or the background, is `POSITIVE`, `NEGATIVE` or `IGNORED` for each
@@ -45,10 +46,15 @@ class Example:
     masks: Tensor | None = None  # (n, H, W) booleans, all False for an object without a mask
     dataset: int = 0
     name: str = ""
-    features: Sequence[Tensor] = ()  # the frozen backbone's. `pixels` is then 1 x 1, so `corners` are fractions
     weights: Tensor | None = None  # (n,), unless every object counts in full
     judged: Tensor | None = None  # (C,): the classes that this image judges, if its data set's images differ in that
     ignored: IgnoredRegions | None = None
+
+    @property
+    def pixels(self) -> Tensor:
+        """The image, which only a model with a frozen backbone gets in another form."""
+        assert isinstance(self.image, Tensor)
+        return self.image
 
     def roles(self, classes: Tensor, corners: Tensor) -> Tensor:
         """Return (R, C): the `rules` for R boxes in this image. `classes` is (R,), and C for the background."""
@@ -69,6 +75,8 @@ class Example:
 
     def in_fractions(self) -> Self:
         """Return the example with its boxes as fractions of the image."""
+        if isinstance(self.image, Features):
+            return self
         height, width = self.pixels.shape[1:]
         sides = self.corners.new_tensor([width, height] * 2)
         ignored = self.ignored and self.ignored._replace(corners=self.ignored.corners / sides)

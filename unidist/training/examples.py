@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torchvision.ops import box_convert, clip_boxes_to_image
 
 from unidist.console import log
 from unidist.data.images.cache import ImageCache
@@ -19,14 +20,13 @@ from unidist.data.table import Annotations, Floats, Indices, run_starts
 from unidist.data.targets import NOWHERE, WHERE_VERIFIED, Targets
 from unidist.errors import InputError
 from unidist.models import FEATURES_SUFFIX
-from unidist.models.features import decode_features
-from unidist.models.pixels import resized_masks, resized_pixels, resized_size
+from unidist.models.features import Features, decode_features
 from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example, IgnoredRegions
+from unidist.models.transforms import RandomResize, TrainingSample
 from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
 from unidist.training.sampling import BACKGROUND_SHARE, Draw, Sampler, image_weights, with_backgrounds
 
-_SMALLEST_SCALE = 0.8  # 640 of 800
 _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
 _MOST_OBJECTS = 500  # of an image, in one step. The others are ignored.
@@ -110,6 +110,8 @@ class ExampleLoader:
         device: str = "cpu",
     ) -> None:
         self._sets, self._recipe, self._device = sets, recipe, torch.device(device)
+        self._transforms = recipe.family.transforms(recipe.architecture, recipe.sizes)
+        self._resize = RandomResize(recipe.architecture, recipe.sizes)  # to foresee an image's shape
         self._most_skipped = loading.most_skipped
         self._sampler = Sampler([dataset.weights for dataset in sets], [dataset.share for dataset in sets])
         rules = [dataset.rules(classes, recipe) for dataset in sets]
@@ -125,7 +127,7 @@ class ExampleLoader:
         for _ in range(_DRAWS_PER_SLOT):
             draw = self._draw(step, slot, random)
             try:
-                return self._augmented(draw, random)
+                return self._example_of(draw, random)
             except UndecodableError as error:
                 last_error = error
                 if draw not in self.skipped:
@@ -159,8 +161,9 @@ class ExampleLoader:
         if self._device.type != "cuda":
             return example
         with torch.cuda.device(self._device):  # A new thread would otherwise take memory on the first GPU.
-            features = [level.pin_memory() for level in example.features]
-            return replace(example, pixels=example.pixels.pin_memory(), features=features)
+            if isinstance(example.image, Features):
+                return replace(example, image=Features([level.pin_memory() for level in example.image.levels]))
+            return replace(example, image=example.image.pin_memory())
 
     def _random(self, step: int, slot: int) -> np.random.Generator:
         return np.random.default_rng([self._recipe.seed, step, slot])
@@ -191,41 +194,32 @@ class ExampleLoader:
         """Return whether a slot's first draw is tall, and its padded area, without reading the image."""
         random = self._random(step, slot)
         draw = self._draw(step, slot, random)
-        size = resized_size(self._size(draw), self._recipe.architecture, self._draw_scale(random))
+        size = self._resize.draw_size(self._size(draw), random)
         return self._is_tall(draw), math.prod(math.ceil(side / _PADDED_TO) for side in size)
 
-    def _draw_scale(self, random: np.random.Generator) -> float:
-        """Draw an image's short side, as a share of `image_size`."""
-        sizes = self._recipe.sizes
-        return random.choice(np.linspace(_SMALLEST_SCALE, 1, sizes)) if sizes else random.uniform(_SMALLEST_SCALE, 1)
+    def _input(
+        self, draw: Draw, rows: slice, random: np.random.Generator
+    ) -> tuple[Tensor | Features, Tensor, Tensor | None]:
+        """Return the augmented image or its stored features, with the corners and masks of the boxes in `rows`."""
+        annotations = self._sets[draw.dataset].annotations
+        file, size = annotations.image_file(draw.image)
+        data, xywh = self._cache.read(annotations, draw.image), annotations.boxes.xywh[rows]
+        if file.suffix == FEATURES_SUFFIX:
+            fractions = torch.tensor(xywh, dtype=torch.float32) * (1 / torch.tensor(size * 2))
+            return decode_features(data, file), box_convert(fractions, "xywh", "xyxy").clamp(0, 1), None
+        sample = TrainingSample.of(decode_image(data, file, size), xywh, annotations.boxes.mask[rows].to_pylist())
+        for transform in self._transforms:
+            sample = transform(sample, random)
+        pixels, masks = sample.pixels(), [mask.bool() for mask in sample.masks]
+        corners = clip_boxes_to_image(sample.corners.as_subclass(Tensor), pixels.shape[1:])
+        return pixels, corners, torch.cat(masks) if masks else None
 
-    def _augmented(self, draw: Draw, random: np.random.Generator) -> Example:
-        """Read the image, resize it, and perhaps flip it, along with its boxes and masks. Features stay as they are."""
-        dataset, row = self._sets[draw.dataset], draw.image
-        annotations = dataset.annotations
-        file, size = annotations.image_file(row)
-        data = self._cache.read(annotations, row)
-        features = decode_features(data, file) if file.suffix == FEATURES_SUFFIX else []
-        if features:
-            pixels, scale = torch.zeros(3, 1, 1), 1 / torch.tensor(size * 2)
-        else:
-            image = decode_image(data, file, size)
-            pixels, scale = resized_pixels(image, self._recipe.architecture, self._draw_scale(random))
-        _, height, width = pixels.shape
-
-        targets, rows = dataset.targets, slice(dataset.first_box[row], dataset.first_box[row + 1])
+    def _example_of(self, draw: Draw, random: np.random.Generator) -> Example:
+        dataset = self._sets[draw.dataset]
+        targets, annotations = dataset.targets, dataset.annotations
+        rows = slice(dataset.first_box[draw.image], dataset.first_box[draw.image + 1])
+        image, corners, masks = self._input(draw, rows, random)
         classes = torch.from_numpy(targets.classes[annotations.boxes.label[rows]])
-        corners = torch.tensor(annotations.boxes.xywh[rows], dtype=torch.float32) * scale
-        corners[:, 2:] += corners[:, :2]
-        run_lengths = annotations.boxes.mask[rows].to_pylist()
-        masks = resized_masks(run_lengths, size, pixels) if any(run_lengths) else None
-        if not features and random.random() < 0.5:
-            pixels = pixels.flip(2)
-            corners[:, [0, 2]] = width - corners[:, [2, 0]]
-            masks = None if masks is None else masks.flip(2)
-
-        corners[:, 0::2].clamp_(0, width)
-        corners[:, 1::2].clamp_(0, height)
         is_crowd = torch.tensor(annotations.boxes.crowd[rows])
         if len(is_crowd) > _MOST_OBJECTS:  # Matching takes memory for every object times every anchor.
             is_crowd[random.permutation(len(is_crowd))[_MOST_OBJECTS:]] = True
@@ -233,14 +227,13 @@ class ExampleLoader:
         weights = torch.from_numpy(targets.weights(rows))[is_object]
         ignored = IgnoredRegions(corners[is_crowd], self._may_be[draw.dataset][classes[is_crowd]])
         return Example(
-            pixels=pixels.contiguous(),
+            image=image,
             corners=corners[is_object],
             classes=classes[is_object],
             rules=self._rules[draw.dataset],
             masks=None if masks is None else masks[is_object],
             dataset=draw.dataset,
-            name=str(file),
-            features=features,
+            name=str(annotations.image_file(draw.image)[0]),
             weights=weights if (weights < 1).any() else None,
             judged=self._judged(draw),
             ignored=ignored if is_crowd.any() else None,

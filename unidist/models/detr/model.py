@@ -17,6 +17,7 @@ from unidist.models.crowding import queries_for
 from unidist.models.detr.architecture import DetrArchitecture
 from unidist.models.detr.loss import cheapest_matches, grouped_logits, matching_cost, set_loss
 from unidist.models.detr.networks import NETWORKS, LayerOutputs
+from unidist.models.features import Features
 from unidist.models.protocol import Example, Model, Prediction, Rows
 
 _ROWS_RATE, _ENCODER_RATE, _BACKBONE_RATE = 10.0, 2.0, 0.1
@@ -55,10 +56,9 @@ class Detr(Model):
 
     def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         device = self.mean.device
-        if examples[0].features:
-            levels = [
-                _padded([level.to(device, non_blocking=True) for level in of_all]) for of_all in _by_level(examples)
-            ]
+        if encoded := [example.image.levels for example in examples if isinstance(example.image, Features)]:
+            by_level = zip(*encoded, strict=True)
+            levels = [_padded([level.to(device, non_blocking=True) for level in of_all]) for of_all in by_level]
             outputs = self.network.decode([features for features, _ in levels], levels[0][1])
         else:
             pixels, is_real = _padded([self._normalised(example.pixels) for example in examples])
@@ -158,10 +158,6 @@ class Detr(Model):
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return (pixels.to(self.mean.device, non_blocking=True) - self.mean) / self.deviation
-
-
-def _by_level(examples: Sequence[Example]) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(example.features for example in examples), strict=True))
 
 
 def _padded(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
