@@ -166,7 +166,8 @@ def masked(make_job, tmp_path):
     dataset, _ = read_dataset(
         tmp_path, train={"annotations": str(write_shapes(tmp_path / "set", 6, 0, {"apple": "apple"}))}
     )
-    sets = [TrainingSet.of(Targets.of(dataset.splits["train"], [0]), class_aware=False, masks=True), job.sets[1]]
+    targets = Targets.of(dataset.splits["train"], [0])
+    sets = [TrainingSet.of(targets, class_aware=False, masks=True, background_share=0), job.sets[1]]
     return replace(
         job, sets=sets, recipe=replace(job.recipe, architecture=replace(job.recipe.architecture, masks=True))
     )
