@@ -52,10 +52,9 @@ def test_the_text_cost_is_the_cosine_distance_of_names(words, content):
     assert [float(row["cost"]) for row in farm.table("merge_costs.csv")] == pytest.approx([0.04, 0, 0])
     assert "match only themselves: a:Zorb, a:quux, b:zorb, b:blorp" in farm.warnings
     assert "a:Cat b:kitty" not in farm.unify(*settings, "unify.tau=0.03")
-    assert (
-        "text cost is 1.0000: more than tau, 0.25"
-        in farm.cli("explain", farm.config, "a:Cat", "b:sausage", *settings).out
-    )
+    explain = ("explain", farm.config, "a:Cat", "b:sausage", *settings)
+    assert "text cost is 1.0000: more than tau, 0.03" in farm.cli(*explain).out
+    assert "text cost is 1.0000: more than tau, 0.25" in farm.cli(*explain, "unify.tau=").out
 
 
 @pytest.mark.parametrize("line", ["cat 1 0", "cat 1 0 x 0", "cat 1 0 nan 0"])

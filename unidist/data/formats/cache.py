@@ -26,7 +26,7 @@ _WORTH_BYTES, _WORTH_FILES = 20_000_000, 2000  # Less is parsed about as quickly
 _TABLES = {"images": Images, "boxes": Boxes, "verified": Verified}
 
 
-class _Header(msgspec.Struct):
+class _CacheHeader(msgspec.Struct):
     key: str
     labels: tuple[Label, ...]
     protocol: Protocol
@@ -83,7 +83,7 @@ def _store(annotations: Annotations, file: LocalLocation, key: str, problems: Pr
                 arrays[f"{table}.{name}"] = column.dtype.str, column.shape
                 column = pa.array(np.ascontiguousarray(column).ravel().view(np.uint8))
             cells[f"{table}.{name}"] = pa.LargeListArray.from_arrays([0, len(column)], column)
-    header = _Header(
+    header = _CacheHeader(
         key,
         annotations.labels,
         annotations.protocol,
@@ -99,7 +99,7 @@ def _store(annotations: Annotations, file: LocalLocation, key: str, problems: Pr
 
 def _load(file: LocalLocation, key: str, source: Location, problems: Problems) -> Annotations:
     batch = pa.ipc.open_file(pa.memory_map(file.path)).get_batch(0)
-    header = msgspec.json.decode(batch.schema.metadata[b"header"], type=_Header)
+    header = msgspec.json.decode(batch.schema.metadata[b"header"], type=_CacheHeader)
     if header.key != key:
         raise KeyError(key)
 
