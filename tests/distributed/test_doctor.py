@@ -10,6 +10,7 @@ from tests.support import run_unidist
 from unidist.config import load_config
 from unidist.distributed.health import Health, gpu_fault
 from unidist.errors import ClusterError
+from unidist.models.detr.architecture import DetrArchitecture
 from unidist.pipeline.tools.doctor import require_same_versions, settings_for_gpus
 
 FIT = Health({"torch": "2.10.0+cu129"}, 8, ["A100"], "12.9", "2.27.5")
@@ -31,7 +32,9 @@ def test_nodes_must_have_the_drivers_versions_in_any_build():
 @pytest.mark.parametrize(("gpus", "overrides"), [(1, []), (64, []), (16, ["train.model=facebook/detr-resnet-50"])])
 def test_the_doctors_training_has_work_for_every_gpu(small_demo, gpus, overrides):
     settings = settings_for_gpus(load_config(small_demo, overrides).train, gpus)
-    recipe = load_config(small_demo, [*settings, *overrides]).train.recipe(images=48)
+    train = load_config(small_demo, [*settings, *overrides]).train
+    detr = DetrArchitecture("detr", 800, False, (0, 0, 0), (1, 1, 1), train.tuned)
+    recipe = train.recipe(images=48, architecture=detr if train.model else None)
     assert len(recipe.micro_batches) == max(gpus, 8)
 
 
