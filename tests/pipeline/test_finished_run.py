@@ -6,6 +6,7 @@ import shutil
 import pytest
 import yaml
 
+from tests.promises.stored import as_written_today
 from tests.support import class_members, contents, write
 from unidist.config import load_config
 from unidist.distributed.cluster import Cluster
@@ -18,7 +19,7 @@ APART = "unify.forbid=[['orchard:pear', 'market:conference']]"
 
 def results(run):
     kept = ("model/", "metrics.json", "label_space.json")
-    return {name: data for name, data in contents(run).items() if name.startswith(kept)}
+    return {name: data for name, data in as_written_today(run).items() if name.startswith(kept)}
 
 
 def stale(cli, run):
