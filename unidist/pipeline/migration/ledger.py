@@ -81,12 +81,13 @@ def _children(folder: Location) -> list[str]:
 
 def recovered_provenance(output: Location) -> Provenance:
     """Return as much of an output's provenance as its resolved config, its record and its stages tell."""
-    file, last, has_trained = output / results.RESOLVED_CONFIG, record.read_record(output), has_old_training(output)
+    file, has_trained = output / results.RESOLVED_CONFIG, has_old_training(output)
     try:
         config: Any = parse_yaml(read_text(file), file)
         datasets, cost = dict(config["datasets"]), config["unify"]["cost"]
     except (InputError, KeyError, TypeError, ValueError):  # It may be missing, or be any file of that name.
         return Provenance(keeps_training_defaults=has_trained)
+    last = record.read_record(output)
     trained_on = zip(datasets, _training_sets(output), strict=False)
     splits = {f"{name} train": SplitDigest(each["boxes"], each["pictures"]) for name, each in trained_on}
     return Provenance(
@@ -100,7 +101,7 @@ def recovered_provenance(output: Location) -> Provenance:
 
 def has_old_training(output: Location) -> bool:
     """Return whether a training was begun in an output whose last command was an earlier release's."""
-    last = record.read_record(output)
+    last = record.read_record(output) if (output / record.FILE).is_file() else None
     is_old = last is not None and "background_share" not in last.config.get("train", {})
     return is_old and any((output / STAGES / name).files() for name in TRAININGS)
 
