@@ -25,8 +25,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 
 @pytest.fixture
 def copy(demo_run, tmp_path):
-    """The finished demo in another place."""
-    return shutil.copytree(demo_run[0], tmp_path / "demo")
+    """The finished demo in another place. Its images have new times there, so they have been read once."""
+    folder = shutil.copytree(demo_run[0], tmp_path / "demo")
+    assert unidist.check(folder / "data/config.yaml") == []
+    return folder
 
 
 def test_the_demo_finds_the_planted_label_space(demo_run):
