@@ -179,7 +179,9 @@ def test_bfloat16_gives_nearly_the_same_features_and_losses(cli, tmp_path):
     for precision in ("float32", "bfloat16"):
         outcome = cli("train", config, f"train.precision={precision}", f"output={tmp_path / precision}")
         assert outcome.code == 0, outcome.err
-        features = min((tmp_path / precision).glob("stages/features/*/*.features"))
+        manifests = (tmp_path / precision).glob("stages/features/*/manifest.json")
+        stage = min(manifests, key=lambda file: json.loads(file.read_text())["inputs"]["split"]).parent
+        features = min(stage.glob("*.features"))
         (losses,) = (tmp_path / precision).glob("stages/partitioned/*/losses.csv")
         found.append((np.load(features)["0"].astype(float), np.genfromtxt(losses, delimiter=",")[1, :5]))
     (exact, exact_losses), (rounded, rounded_losses) = found
