@@ -118,7 +118,7 @@ def test_an_export_follows_a_rule_that_is_taken_out_and_a_data_set_that_is_added
     assert frozenset({"a:cat", "new:puss"}) in class_members(pets.folder / "with/label_space.json")
 
 
-TABLE = "class,a,b,c\nfeline,cat,kitty,\nbird,,,\ncanine,dog,hound,\nstray,,,puss\nfox,,,fox\n"
+TABLE = "class,a,b,c\nfeline,cat,kitty,\nbird,,,\ncanine,dog,hound,\nstray,,,puss\nfox,,,fox\n---,,,\n"
 FELINE, BIRD, CANINE = ("feline", "a:cat", "b:kitty"), ("bird",), ("canine", "a:dog", "b:hound")
 STRAY, FOX = ("stray", "c:puss"), ("fox", "c:fox")
 

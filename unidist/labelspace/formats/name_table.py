@@ -67,7 +67,7 @@ def _one_in_each_cell(
     if unknown:
         log.warning("%s: these columns are no data set of the config, and are passed over: %s.", source, some(unknown))
     for line, row in rows:
-        if of_class and row[of_class]:
+        if of_class and any(map(str.isalnum, row[of_class])):  # A row of dashes or backticks is no class.
             yield row[of_class], None
         for column in others:
             if row[column] and column not in unknown:
