@@ -93,8 +93,7 @@ class Project:
         self.train_with(self.config, *self.overrides())
 
     def do_unify(self):
-        if self.can_unify:
-            self.call("unify", self.config, *(each for each in self.overrides() if each.startswith("unify.")))
+        self.learn("unify", self.config, *(each for each in self.overrides() if each.startswith("unify.")))
 
     def do_report(self):
         before = classes(self.run), contents(self.run / "model"), (self.run / "metrics.json").read_bytes()
@@ -136,8 +135,7 @@ class Project:
         write(self.config, self.settings)
 
     def do_tune(self):
-        if self.can_unify:
-            self.call("tune", self.config)
+        if self.learn("tune", self.config):
             self.check()
             self.train_with(self.run / "tuned.yaml")
 
@@ -169,10 +167,12 @@ class Project:
         self.train_with(*arguments)
         assert after_kill in (before, self.model)
 
-    @property
-    def can_unify(self):
-        """The `map` cost needs a partitioned model for the data as they are."""
-        return self.settings["unify"]["cost"] == "rules" or self.cli("predict", self.config).code == 0
+    def learn(self, *arguments):
+        """Return whether a command could learn the label space. The `map` cost needs a model of these very data."""
+        outcome = self.cli(*arguments)
+        is_untrained = self.settings["unify"]["cost"] == "map" and "there is no partitioned model" in outcome.err
+        assert outcome.code == (2 if is_untrained else 0), (self.done, outcome.err)
+        return not is_untrained
 
     def check(self):
         assert self.weights() == self.model
@@ -182,7 +182,7 @@ class Project:
         assert ("metrics.json is stale" not in stale) == (is_of_space and self.boxes("val") == self.scored_on), stale
 
 
-@pytest.mark.parametrize(("seed", "cost"), [(0, "rules"), (1, "map")])
+@pytest.mark.parametrize(("seed", "cost"), [(0, "rules"), (1, "map"), (6, "map"), (8, "map")])
 def test_results_belong_together_after_any_commands(cli, without_tune, small_demo, tmp_path, seed, cost):
     project = Project(cli, tmp_path / "project", small_demo, cost, seed)
     project.do_run()
