@@ -11,10 +11,9 @@ from unidist.labelspace.formats.foreign import read_any_label_space
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.settings import RulesFile
 from unidist.labelspace.space import LabelSpace
-from unidist.models import CONFIG, MODEL
-from unidist.pipeline.history import earlier_config, read_provenance
+from unidist.pipeline.history import earlier_config, has_model, is_expansion, read_provenance
 from unidist.pipeline.plan import Plan, plan_run
-from unidist.pipeline.results import EXPANSION, LABEL_SPACE, METRICS, TUNED_SPACE
+from unidist.pipeline.results import LABEL_SPACE, METRICS, TUNED_SPACE
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.label_space import given_space, learn_space, model_behind_costs, with_given_rules
 from unidist.pipeline.stages.models import ModelStage, merged_model
@@ -42,11 +41,11 @@ class FinishedRun:
 
     @property
     def is_expansion(self) -> bool:
-        return (self.output / EXPANSION).is_file()
+        return is_expansion(self.output)
 
     @property
     def has_model(self) -> bool:
-        return (self.output / MODEL / CONFIG).is_file()
+        return has_model(self.output)
 
     @cached_property
     def space(self) -> LabelSpace:

@@ -15,7 +15,7 @@ from unidist.parsing.text import parse_yaml, read_text
 from unidist.pipeline.migration.ledger import recovered_provenance
 from unidist.pipeline.provenance import Provenance
 from unidist.pipeline.publish import FILE, read_ledger
-from unidist.pipeline.results import LABEL_SPACE, RESOLVED_CONFIG
+from unidist.pipeline.results import EXPANSION, LABEL_SPACE, RESOLVED_CONFIG
 from unidist.state.record import read_record
 from unidist.storage import Location, locate
 
@@ -96,6 +96,10 @@ def with_map_cost(config: Config, run: Location) -> Config:
 
 def has_model(run: Location) -> bool:
     return (run / MODEL / CONFIG).is_file()
+
+
+def is_expansion(run: Location) -> bool:
+    return (run / EXPANSION).is_file()
 
 
 def _moved(value: Any, address: str, output: Location) -> Any:

@@ -17,11 +17,10 @@ from unidist.errors import InputError, SourceError
 from unidist.labelspace.review.cases import Review
 from unidist.labelspace.solve.expansion import with_fixed_classes
 from unidist.labelspace.space import LabelSpace
-from unidist.models import CONFIG, MODEL
 from unidist.pipeline import results
 from unidist.pipeline.audit_file import audit_results
 from unidist.pipeline.finished import FinishedRun
-from unidist.pipeline.history import read_provenance, space_in, with_earlier_overrides
+from unidist.pipeline.history import has_model, is_expansion, read_provenance, space_in, with_earlier_overrides
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.plan import Plan, plan_expansion, plan_run
@@ -268,14 +267,14 @@ def _finished_run(
 
 def _opens_images(plan: Plan) -> bool:
     """Whether a model or its scores need all images checked, if only to see that they are unchanged."""
-    files = (f"{MODEL}/{CONFIG}", results.METRICS)
-    return plan.needs_images or any((plan.config.output / name).is_file() for name in files)
+    output = plan.config.output
+    return plan.needs_images or has_model(output) or (output / results.METRICS).is_file()
 
 
 def _refuse_to_shrink_expansion(plan: Plan, command: str) -> None:
     config = plan.config
     keeps_classes = plan.fixed or config.label_space or config.train.start
-    space = space_in(config.output) if (config.output / results.EXPANSION).is_file() else None
+    space = space_in(config.output) if is_expansion(config.output) else None
     if space and not keeps_classes and not set(space.datasets) <= config.datasets.keys():
         cause = f"this holds an expansion, and `unidist {command}` would replace its classes with this config's alone."
         raise SourceError(config.output, f"{cause} Repeat `unidist expand`, or add --overwrite.")

@@ -11,7 +11,7 @@ from unidist.labelspace.settings import RulesFile, UnifyConfig
 from unidist.labelspace.solve.rules import RuleSources
 from unidist.labelspace.space import LabelSpace, read_label_space
 from unidist.pipeline import results
-from unidist.pipeline.history import earlier_config, has_model, read_provenance, space_in, with_map_cost
+from unidist.pipeline.history import earlier_config, has_model, is_expansion, read_provenance, space_in, with_map_cost
 from unidist.pipeline.migration.defaults import with_former_defaults, with_training_defaults
 from unidist.pipeline.model_folder import read_model
 from unidist.state import STAGES
@@ -63,7 +63,7 @@ class Plan:
     def earlier_labels(self) -> list[Label]:
         """The labels of the run that an expansion adds to, or has added to. The config's `parents` may name them."""
         output = self.config.output
-        space = self.fixed or (space_in(output) if (output / results.EXPANSION).is_file() else None)
+        space = self.fixed or (space_in(output) if is_expansion(output) else None)
         return [label for label in space.labels if label.dataset not in self.config.datasets] if space else []
 
     @property

@@ -9,10 +9,10 @@ from unidist.errors import some
 from unidist.labelspace.renumbering import changes
 from unidist.labelspace.space import LabelSpace
 from unidist.models import CONFIG, MODEL
-from unidist.pipeline.history import read_provenance, space_in
+from unidist.pipeline.history import is_expansion, read_provenance, space_in
 from unidist.pipeline.provenance import Provenance, SplitDigest
 from unidist.pipeline.publish import FILE, read_ledger
-from unidist.pipeline.results import CORRESPONDENCES, EXPANSION, LABEL_ISSUES, LABEL_SPACE, METRICS, PREDICTIONS
+from unidist.pipeline.results import CORRESPONDENCES, LABEL_ISSUES, LABEL_SPACE, METRICS, PREDICTIONS
 from unidist.pipeline.stages.check import CheckedData
 from unidist.state.stage import fingerprint
 from unidist.storage import Location
@@ -99,7 +99,7 @@ def _against_data(output: Location, provenance: Provenance, data: CheckedData) -
         then, place = provenance.splits.get(result, {}), output / result
         splits = list(_opened_splits(data, kinds))
         changed = [split.title for split in splits if split.title in then and not then[split.title].fits(split)]
-        if then and not (output / EXPANSION).is_file():  # An expansion sees only its new data set.
+        if then and not is_expansion(output):  # An expansion sees only its new data set.
             own = {split.title for kind in kinds for split in data.splits(kind).values()}
             changed += [split.title for split in splits if split.title in own - then.keys()]
         if changed and (place.is_file() or place.is_folder()):
