@@ -6,11 +6,13 @@ import shutil
 import pytest
 import yaml
 
+import unidist
 from tests.promises.stored import as_written_today
 from tests.support import class_members, contents, write
 from unidist.config import load_config
 from unidist.distributed.cluster import Cluster
-from unidist.pipeline.history import read_resolved_config
+from unidist.pipeline import jobs
+from unidist.pipeline.history import read_provenance, read_resolved_config
 from unidist.pipeline.plan import plan_run
 from unidist.storage import locate
 
@@ -74,6 +76,19 @@ def test_result_files_of_another_training_are_stale(cli, release, without_ray):
     assert "predictions/ is stale" in cli("run", config, "train.steps=2", "train.unified_steps=1").err
     assert cli("predict", config).code == 0  # It finds the partitioned model of that run.
     assert stale(cli, run) == ""
+
+
+def test_a_command_keeps_what_another_recorded_before_it_got_the_lease(cli, release, monkeypatch):
+    config, working_on = release / "results.yaml", jobs.working_on
+
+    def after_another_command(*arguments, **options):
+        monkeypatch.setattr(jobs, "working_on", working_on)
+        unidist.unify(config, "unify.lambda=0")
+        return working_on(*arguments, **options)
+
+    monkeypatch.setattr(jobs, "working_on", after_another_command)
+    assert cli("report", config).code == 0
+    assert list(read_provenance(locate(release / "results")).overrides) == ["unify.lambda"]
 
 
 def test_a_cost_on_the_command_line_does_not_stick(cli, release):

@@ -24,6 +24,7 @@ from unidist.pipeline.history import has_model, is_expansion, read_provenance, s
 from unidist.pipeline.model_folder import read_model
 from unidist.pipeline.packages import require_packages
 from unidist.pipeline.plan import Plan, plan_expansion, plan_run
+from unidist.pipeline.publish import read_ledger
 from unidist.pipeline.stages.check import CheckedData, load_data
 from unidist.pipeline.stages.evaluation import choose_thresholds, find_correspondences
 from unidist.pipeline.stages.label_space import (
@@ -241,7 +242,10 @@ def _started(
     with working_on(config, command, names, seeds={"train": config.train.seed}, overwrite=overwrite, inputs=inputs) as (
         workspace
     ):
-        workspace.publish({}, **structs.asdict(provenance))  # It may have been recovered from what is now replaced.
+        # What was read before the lease counts only if it had to be recovered, from a record that is now replaced.
+        ledger = read_ledger(config.output)
+        provenance = (ledger and ledger.provenance) or provenance
+        workspace.publish({}, **structs.asdict(provenance))
         workspace, plan, data = prepare(workspace, plan, images=images, trains=trains)
         workspace.publish({}, datasets=list(dict.fromkeys([*provenance.datasets, *config.datasets])))
         yield workspace, plan, data
