@@ -11,17 +11,23 @@ from unidist.data.settings import DataConfig
 from unidist.models.dense.architecture import DenseArchitecture
 from unidist.models.onnx_file import preprocessing
 from unidist.models.pixels import resized_size
-from unidist.models.resolution import resolutions_for
+from unidist.models.resolution import FEW_IMAGES, resolutions_for
 from unidist.models.transforms import RandomTile, TrainingSample
 
 ARCHITECTURE = DenseArchitecture(224, is_frozen=False, follows_boxes=True, resolutions=((420, 280), (1120, 840)))
+
+
+def split_of(folder, boxes, images, side):
+    file = write(folder / f"{side}.json", coco(["cell", "platelet"], boxes, images, side))
+    (dataset,), _ = read_datasets({"a": DataConfig.model_validate({"train": str(file)})}, ReadOptions(images="none"))
+    return dataset.splits["train"]
 
 
 @pytest.mark.parametrize(
     ("images_and_boxes", "expected"),
     [
         ([(560, 56)], [(560, 280)]),  # Boxes get 28 pixels,
-        ([(560, 7)], [(560, 560)]),  # but no image is enlarged for that,
+        ([(420, 7)], [(420, 420)]),  # but no image is enlarged for that,
         ([(560, 280)], [(560, 224)]),  # or seen at less than the smallest side,
         ([(5600, 28)], [(5600, 1400)]),  # or at more than the largest.
         ([(1120, 28), (420, 42)], [(420, 280), (1120, 1120)]),
@@ -29,21 +35,22 @@ ARCHITECTURE = DenseArchitecture(224, is_frozen=False, follows_boxes=True, resol
     ],
 )
 def test_small_boxes_raise_the_resolution_of_images_of_their_size(tmp_path, images_and_boxes, expected):
-    files = [
-        write(tmp_path / f"{side}.json", coco(["a"], [(1, 1, (0, 0, box, box))], 1, side))
-        for side, box in images_and_boxes
-    ]
-    configs = {file.stem: DataConfig.model_validate({"train": str(file)}) for file in files}
-    datasets, _ = read_datasets(configs, ReadOptions(images="none"))
-    assert list(resolutions_for([dataset.splits["train"] for dataset in datasets], 224)) == expected
+    splits = [split_of(tmp_path, [(1, 1, (0, 0, box, box))], FEW_IMAGES + 1, side) for side, box in images_and_boxes]
+    assert list(resolutions_for(splits, 224)) == expected
+
+
+@pytest.mark.parametrize(
+    ("side", "box", "expected"), [(420, 35, 448), (420, 7, 560), (504, 7, 560), (840, 7, 840), (420, 200, 224)]
+)
+def test_few_images_get_a_third_more_up_to_a_tile(tmp_path, side, box, expected):
+    split = split_of(tmp_path, [(1, 1, (0, 0, box, box))], FEW_IMAGES, side)
+    assert resolutions_for([split], 224) == ((side, expected),)
 
 
 @pytest.mark.parametrize(("small_boxes", "side"), [(20, 560), (1, 224)])
 def test_a_class_of_small_objects_raises_the_resolution_unless_it_is_rare(tmp_path, small_boxes, side):
     boxes = [(1, 1, (at, 0, 200, 200)) for at in range(300)] + [(1, 2, (at, 0, 28, 28)) for at in range(small_boxes)]
-    file = write(tmp_path / "cells.json", coco(["cell", "platelet"], boxes, 1, 560))
-    (dataset,), _ = read_datasets({"a": DataConfig.model_validate({"train": str(file)})}, ReadOptions(images="none"))
-    assert resolutions_for([dataset.splits["train"]], 224) == ((560, side),)
+    assert resolutions_for([split_of(tmp_path, boxes, 1, 560)], 224) == ((560, side),)
 
 
 def test_an_image_is_seen_like_those_nearest_in_size_by_the_model_and_its_file():

@@ -4,12 +4,21 @@ import json
 import shutil
 
 import pytest
+import torch
+from torchvision.ops import roi_align
 
 import unidist
 from tests.models.family import publish_backbone, publish_model
 from tests.support import class_members, write, write_shapes
+from unidist.config import load_config
+from unidist.pipeline.job import prepare
+from unidist.pipeline.plan import plan_run
 from unidist.pipeline.stages import features
+from unidist.pipeline.stages.training import partitioned_training
+from unidist.pipeline.workspace import reading
+from unidist.storage import locate
 from unidist.training import loop
+from unidist.training.examples import ExampleLoader
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 
@@ -44,7 +53,7 @@ def test_it_learns_a_label_space_and_a_detector_and_is_deployed_and_expanded(cli
     assert min(ap50(run).values()) > 0.8
     expected = [{"orchard:apple", "market:gala"}, {"orchard:crate"}, {"market:pear"}]
     assert sorted(map(sorted, class_members(run / "model/label_space.json"))) == sorted(map(sorted, expected))
-    assert len(list(run.glob("stages/features/*/*.features"))) == 2 * (24 + 8)
+    assert len(list(run.glob("stages/features/*/*.features"))) == 2 * (2 * 24 + 8)
 
     shutil.rmtree(tmp_path / "backbone")
     outcome = cli("deploy", run, "--output", tmp_path / "dense.onnx", "--images", tmp_path / "orchard/val")
@@ -58,6 +67,26 @@ def test_it_learns_a_label_space_and_a_detector_and_is_deployed_and_expanded(cli
     image = tmp_path / "orchard/val/1.png"
     old, new = ([each.score for each in unidist.Detector(folder, "market")(image, 0.1)] for folder in (run, more))
     assert new == pytest.approx(old, abs=1e-6) != []
+
+
+def test_a_mirrored_view_is_smaller_and_its_boxes_are_on_its_objects(config):
+    with reading(settings := load_config(locate(config), ["cluster.start_ray=false"])) as workspace:
+        prepared = prepare(workspace, plan_run(settings), images=True)
+        job = partitioned_training(prepared.workspace, prepared.config, prepared.data).job()
+        loader = ExampleLoader(job.sets, job.classes, job.recipe)
+        examples = [loader.example(step, 0) for step in range(200)]
+    by_image = {}
+    for example in examples:
+        pixels = example.image.levels[0][None].float()
+        corners = example.corners * torch.tensor([pixels.shape[3], pixels.shape[2]] * 2)
+        in_boxes = roi_align(pixels, [corners], 1, aligned=True)
+        by_image.setdefault(example.name, {})[pixels.shape[2]] = example.corners, in_boxes
+    both = [sorted(views.items()) for views in by_image.values() if len(views) == 2]
+    assert len(both) > 10
+    for (small, (mirrored, its_colours)), (large, (corners, colours)) in both:
+        assert small / large == pytest.approx(job.recipe.second_view, abs=0.01)
+        torch.testing.assert_close(mirrored[:, [0, 2]], 1 - corners[:, [2, 0]])
+        torch.testing.assert_close(its_colours, colours, atol=12, rtol=0)
 
 
 @pytest.mark.parametrize("tune", ["head", "all"])

@@ -15,7 +15,7 @@ from unidist.data.table import Arrays
 
 
 class Features(NamedTuple):
-    """An input in place of pixels. Its boxes are fractions of the image, and it cannot be augmented."""
+    """An input in place of pixels. Its boxes are fractions of the image, and it cannot be augmented further."""
 
     levels: list[Tensor]  # as `Model.encode` gave them, with floats in half precision
 

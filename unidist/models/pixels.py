@@ -39,9 +39,9 @@ def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR)
 
 
-def resized_pixels(image: Image.Image, architecture: Architecture) -> tuple[Tensor, Tensor]:
+def resized_pixels(image: Image.Image, architecture: Architecture, share: float = 1) -> tuple[Tensor, Tensor]:
     """Return the resized image as (3, H, W) bytes, and the (4,) factors that scale a box along with it."""
-    width, height = resized_size(image.size, architecture)
+    width, height = resized_size(image.size, architecture, share)
     pixels = np.array(resized(image, (width, height)))
     return torch.from_numpy(pixels).permute(2, 0, 1), torch.tensor([width / image.width, height / image.height] * 2)
 

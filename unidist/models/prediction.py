@@ -35,6 +35,7 @@ class PredictionJob:
     device: str
     task: Task | None = None
     precision: str = "float32"  # in which to `encode`
+    second_view: float = 0  # If not 0, `encode` mirrors the image and scales it by this, for training.
 
 
 def predict(job: PredictionJob, shard: Shard) -> Arrays:
@@ -48,12 +49,12 @@ def encode(job: PredictionJob, shard: Shard) -> Arrays:
     ((_, file, size),) = shard
     model = _loaded(job.model, job.device)
     try:
-        pixels, _ = resized_pixels(load_image(file, size), model.architecture)
+        pixels, _ = resized_pixels(load_image(file, size), model.architecture, job.second_view or 1)
     except UndecodableError as error:
         log.warning("%s, and is skipped.", error)
         return {}
     with torch.autocast(job.device, getattr(torch, job.precision), enabled=job.precision != "float32"):
-        return features_arrays(model.encode(pixels))
+        return features_arrays(model.encode_to_train(pixels.flip(2)) if job.second_view else model.encode(pixels))
 
 
 def outputs(model: Model, shard: Shard) -> Iterator[Output]:

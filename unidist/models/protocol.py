@@ -214,6 +214,10 @@ class Model(nn.Module, ABC):
         """Return the features of one image, if the architecture has a frozen backbone."""
         raise NotImplementedError
 
+    def encode_to_train(self, pixels: Tensor) -> list[Tensor]:
+        """Like `encode`, without what only `predict_encoded` needs."""
+        return self.encode(pixels)
+
     def predict_encoded(self, features: Sequence[Tensor]) -> Prediction:
         """Like `predict`, from what a frozen backbone made of one image. The corners are fractions of its size."""
         raise NotImplementedError

@@ -31,6 +31,7 @@ from unidist.training.sampling import BACKGROUND_SHARE, Draw, Sampler, image_wei
 _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
 _MOST_OBJECTS = 500  # of an image, in one step. The others are ignored.
+_MIRRORED_SHARE = 0.5  # of the draws
 _PADDED_TO = 32  # pixels
 _LOADED_AHEAD = 32  # At 100 ms for each request to a store, that is up to 320 images a second.
 
@@ -49,6 +50,7 @@ class TrainingSet:
     coarse: Sequence[Sequence[int]] = ()  # the sets of classes that the ids after the model's own stand for
     kept: Sequence[int] = ()  # the classes that only a teacher judges. The data set's own objects may be of them.
     share: float = 1  # of the draws, against the other data sets
+    mirrored: Annotations | None = None  # the same images, as the stored features of the recipe's second view
     validation: ScoredSplit | None = None
 
     @classmethod
@@ -216,11 +218,14 @@ class ExampleLoader:
         self, draw: Draw, rows: slice, random: np.random.Generator
     ) -> tuple[Tensor | Features, Tensor, Tensor | None]:
         """Return the augmented image or its stored features, with the corners and masks of the boxes in `rows`."""
-        annotations = self._sets[draw.dataset].annotations
-        file, size = annotations.image_file(draw.image)
-        data, xywh = self._cache.read(annotations, draw.image), annotations.boxes.xywh[rows]
+        annotations, mirrored = self._sets[draw.dataset].annotations, self._sets[draw.dataset].mirrored
+        view = mirrored if mirrored and random.random() < _MIRRORED_SHARE else annotations
+        file, size = view.image_file(draw.image)
+        data, xywh = self._cache.read(view, draw.image), annotations.boxes.xywh[rows]
         if file.suffix == FEATURES_SUFFIX:
             fractions = torch.tensor(xywh, dtype=torch.float32) * (1 / torch.tensor(size * 2))
+            if view is mirrored:
+                fractions[:, 0] = 1 - fractions[:, 0] - fractions[:, 2]
             return decode_features(data, file), box_convert(fractions, "xywh", "xyxy").clamp(0, 1), None
         sample = TrainingSample.of(decode_image(data, file, size), xywh, annotations.boxes.mask[rows].to_pylist())
         for transform in self._transforms:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from unidist.errors import InputError
 from unidist.models.architecture import Architecture
 from unidist.models.family import Optimizer, family_named
+from unidist.models.resolution import FEW_IMAGES
 from unidist.models.settings import ModelSettings
 from unidist.state.stage import checksum
 from unidist.training.recipe import SCHEDULES, Precision, Recipe
@@ -101,6 +102,7 @@ class TrainConfig(ModelSettings):
             weight_decay=defaults.weight_decay,
             largest_norm=defaults.largest_norm,
             averages_weights=defaults.averages_weights,
+            second_view=defaults.second_view if images <= FEW_IMAGES else 0,
             revision=defaults.revision,
         )
 

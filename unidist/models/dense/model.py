@@ -75,6 +75,10 @@ class Dense(Model):
         return [pixels, features[0], *of_teacher]
 
     @torch.inference_mode()
+    def encode_to_train(self, pixels: Tensor) -> list[Tensor]:
+        return [pixels, self.backbone(self._prepared(pixels[None]))[0]]
+
+    @torch.inference_mode()
     def predict_encoded(self, features: Sequence[Tensor]) -> Prediction:
         pixels, maps, *of_teacher = map(self._on_device, features)
         corners, logits = self._predict(pixels[None], maps[None], *of_teacher)

@@ -17,8 +17,11 @@ MOST_GIGABYTES = 20  # of a split
 _IMAGES_TO_MEASURE = 100
 
 
-def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> Annotations:
-    """Return the split with files of features in place of its images, if the backbone is frozen and they fit."""
+def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations, second_view: float = 0) -> Annotations:
+    """Return the split with files of features in place of its images, if the backbone is frozen and they fit.
+
+    With the scale of a `second_view`, they are those of the mirrored images. The boxes stay as they are.
+    """
     if not model.has_frozen_backbone:
         return split
     if (gigabytes := _gigabytes(model, split)) > MOST_GIGABYTES:
@@ -32,15 +35,17 @@ def as_seen_by(workspace: Workspace, model: ModelStage, split: Annotations) -> A
         precision=workspace.precision,
         split=split.title,
         images=split.images_digest(),
+        second_view=second_view or None,
     )
     names = [f"{row:08d}{FEATURES_SUFFIX}" for row in range(len(split.images))]
     if not stage.done:
         from unidist.models.prediction import PredictionJob, encode
 
         shards = {name: [(row, *split.image_file(row))] for row, name in enumerate(names)}
-        job = PredictionJob(model.stage.verified(), "cuda" if workspace.on_gpu else "cpu", None, workspace.precision)
+        device = "cuda" if workspace.on_gpu else "cpu"
+        job = PredictionJob(model.stage.verified(), device, None, workspace.precision, second_view)
         mapper = workspace.cluster.actors(workspace.worker_count, gpu=workspace.on_gpu)
-        write_shards(stage, shards, mapper, encode, job, f"Encoding {split.title}")
+        write_shards(stage, shards, mapper, encode, job, f"Encoding {split.title}{', mirrored' if second_view else ''}")
     sizes = stage.folder.files()
     images = replace(split.images, file=pa.array(names), bytes=np.array([sizes[name] for name in names]))
     return replace(split, images=images, image_folder=stage.folder)

@@ -267,8 +267,12 @@ class Training:
         if self.config.train.keep_classes:
             teacher = pretrained_model(workspace, self.config.train)
             targets = with_teachers_boxes(workspace, self.data, teacher, targets, self.space)
+        mirrored = None
         if self.start:
-            targets = replace(targets, annotations=as_seen_by(workspace, self.start, targets.annotations))
+            seen = as_seen_by(workspace, self.start, targets.annotations)
+            if self.recipe.second_view and seen is not targets.annotations:
+                mirrored = as_seen_by(workspace, self.start, targets.annotations, self.recipe.second_view)
+            targets = replace(targets, annotations=seen)
             val = val and as_seen_by(workspace, self.start, val)
         class_aware, share = self.config.datasets[name].class_aware, self.config.train.background_share
         return replace(
@@ -277,6 +281,7 @@ class Training:
             coarse=self._coarse_sets,
             kept=targets.classes[len(own.classes) :].tolist(),
             share=self._share(name, split),
+            mirrored=mirrored,
             validation=ScoredSplit.of(val.sample(validated), self.space) if val and validated else None,
         )
 
