@@ -13,7 +13,7 @@ from tests.models.family import publish_backbone, publish_model
 from unidist.errors import InputError
 from unidist.models.architecture import SoftmaxGroups
 from unidist.models.dense.architecture import TILE, DenseArchitecture
-from unidist.models.dense.discriminant import discriminant_rows
+from unidist.models.dense.discriminant import discriminant_rows, rows_by_dataset
 from unidist.models.dense.head import mean_in_boxes
 from unidist.models.dense.loading import initial_dense
 from unidist.models.dense.loss import assign, dense_loss, paired_giou
@@ -186,6 +186,17 @@ def test_discriminant_rows_point_as_scikit_learns_do():
     theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.5).fit(features, labels).coef_[0]
     np.testing.assert_allclose(weights[1] / weights[1].norm(), theirs / np.linalg.norm(theirs), atol=1e-3)
     torch.testing.assert_close(weights @ features[labels == 1].mean(dim=0) + biases, torch.tensor([-2.0, 2, 0]))
+
+
+def test_rows_tell_a_data_sets_classes_apart_whatever_other_data_sets_look_like():
+    torch.manual_seed(0)
+    labels = torch.arange(100) % 2
+    near, far = torch.randn(100, 6) + 3 * labels[:, None], 50 + 20 * torch.randn(100, 6) - 60 * labels[:, None]
+    weights, biases = rows_by_dataset([[(near, labels)], [(far, labels + 1)]], 4, 6)
+    (of_near, _), (of_far, _) = (discriminant_rows([(features, labels)], 2, 6) for features in (near, far))
+    expected = torch.stack([of_near[0], (of_near[1] + of_far[0]) / 2, of_far[1], torch.zeros(6)])
+    torch.testing.assert_close(weights, expected)
+    assert near[labels == 0].mean(dim=0) @ weights[0] + biases[0] == pytest.approx(2, abs=1e-4)
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

@@ -35,6 +35,7 @@ class TrainingDefaults:
     weight_decay: float = 0.05  # of AdamW
     largest_norm: float = 5.0  # of the gradient, with any optimiser but SGD
     averages_weights: bool = False  # whether the result is a moving average of the steps' weights
+    favours_rare_labels: bool = False  # whether their objects count for more in the loss
     second_view: float = 0  # its scale, where few images are seen only as stored features; see `Recipe`
     revision: int = 1  # Raise it with the loss or the augmentation, since it stands for them in a training's key.
 

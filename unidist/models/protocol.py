@@ -51,7 +51,7 @@ class Example:
     masks: Tensor | None = None  # (n, H, W) booleans, all False for an object without a mask
     dataset: int = 0
     name: str = ""
-    weights: Tensor | None = None  # (n,), unless every object counts in full
+    weights: Tensor | None = None  # (n,), unless every object counts as 1
     judged: Tensor | None = None  # (C,): the classes that this image judges, if its data set's images differ in that
     ignored: IgnoredRegions | None = None
     coarse: Tensor | None = None  # (K, C - K), if there are K such sets: 1 for the model's classes in each, else 0

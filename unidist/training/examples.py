@@ -26,7 +26,7 @@ from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example, Ignore
 from unidist.models.transforms import RandomResize, TrainingSample
 from unidist.parallel import read_ahead
 from unidist.training.recipe import Recipe
-from unidist.training.sampling import BACKGROUND_SHARE, Draw, Sampler, image_weights, with_backgrounds
+from unidist.training.sampling import BACKGROUND_SHARE, Draw, Sampler, image_weights, rarity_weights, with_backgrounds
 
 _DRAWS_PER_SLOT = 20
 _DRAWS_TO_MATCH = 200
@@ -44,6 +44,7 @@ class TrainingSet:
     targets: Targets  # boxes sorted by image; masks, if wanted, as compressed run lengths
     first_box: Indices  # the boxes of image i are the rows from first_box[i] up to first_box[i + 1]
     weights: Floats  # how often each image is drawn
+    label_weights: Floats  # what an object of each label counts for, if the recipe favours rare ones
     ancestors: Sequence[
         Sequence[int]
     ] = ()  # the model's classes above each label; for a coarse one, above any of its own
@@ -71,6 +72,7 @@ class TrainingSet:
             targets=targets,
             first_box=run_starts(targets.annotations.boxes.image, len(split.images)),
             weights=weights,
+            label_weights=np.ones(len(split.labels)) if class_aware else rarity_weights(objects, len(split.labels)),
         )
 
     @property
@@ -245,6 +247,8 @@ class ExampleLoader:
             is_crowd[random.permutation(len(is_crowd))[_MOST_OBJECTS:]] = True
         is_object = (corners[:, 2:] > corners[:, :2]).all(dim=1) & ~is_crowd
         weights = torch.from_numpy(targets.weights(rows))[is_object]
+        if self._recipe.favours_rare_labels:
+            weights *= torch.from_numpy(dataset.label_weights[annotations.boxes.label[rows]])[is_object]
         ignored = IgnoredRegions(corners[is_crowd], self._may_be[draw.dataset][classes[is_crowd]])
         return Example(
             image=image,
@@ -254,7 +258,7 @@ class ExampleLoader:
             masks=None if masks is None else masks[is_object],
             dataset=draw.dataset,
             name=str(annotations.image_file(draw.image)[0]),
-            weights=weights if (weights < 1).any() else None,
+            weights=weights if (weights != 1).any() else None,
             judged=self._judged(draw),
             ignored=ignored if is_crowd.any() else None,
             coarse=self._coarse,

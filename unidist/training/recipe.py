@@ -35,6 +35,7 @@ class Recipe:
     weight_decay: float = 0.05  # of AdamW
     largest_norm: float = 5.0  # of the gradient, with any optimiser but SGD
     averages_weights: bool = False
+    favours_rare_labels: bool = False
     second_view: float = 0  # If not 0, each image's features are also stored mirrored and at this scale.
     revision: int = 1  # of the family's loss and augmentation
 

@@ -8,6 +8,7 @@ import numpy as np
 from unidist.data.table import Boxes, Flags, Floats
 
 BACKGROUND_SHARE = 0.25
+_FEWEST_OBJECTS, _HEAVIEST = 10, 8  # A few wrong boxes of a very rare label must not steer a training.
 
 
 class Draw(NamedTuple):
@@ -24,6 +25,12 @@ def image_weights(boxes: Boxes, image_count: int, *, class_aware: bool) -> Float
     label, image = np.divmod(pairs, image_count)
     weights = np.bincount(image, 1 / np.bincount(label)[label], image_count)
     return (weights if class_aware else weights > 0).astype(np.float64)
+
+
+def rarity_weights(objects: Boxes, label_count: int) -> Floats:
+    """Return what an object of each label counts for: one over the root of their number, such that the mean is 1."""
+    weights = np.bincount(objects.label, minlength=label_count).clip(min=_FEWEST_OBJECTS) ** -0.5
+    return np.minimum(weights / weights[objects.label].mean(), _HEAVIEST)
 
 
 def with_backgrounds(weights: Floats, is_background: Flags, most: float) -> Floats:

@@ -102,6 +102,7 @@ class TrainConfig(ModelSettings):
             weight_decay=defaults.weight_decay,
             largest_norm=defaults.largest_norm,
             averages_weights=defaults.averages_weights,
+            favours_rare_labels=defaults.favours_rare_labels,
             second_view=defaults.second_view if images <= FEW_IMAGES else 0,
             revision=defaults.revision,
         )

@@ -43,9 +43,10 @@ def new_architecture(settings: ModelSettings) -> DenseArchitecture:
 
 
 def training_defaults(settings: ModelSettings, architecture: DenseArchitecture) -> TrainingDefaults:
-    if architecture.is_frozen:
-        limits = (100 if settings.preset == "tiny" else 600, 20_000)
-        return TrainingDefaults(
-            4, 2, 1.5e-3, epochs=2.5, step_limits=limits, weights="start", optimizer="muon", second_view=0.75
-        )
-    return TrainingDefaults(16, 2, 1e-3, epochs=12, step_limits=(2000, 180_000), weights="start", optimizer="muon")
+    shared = TrainingDefaults(
+        16, 2, 1e-3, 12, (2000, 180_000), weights="start", optimizer="muon", favours_rare_labels=True, revision=2
+    )
+    if not architecture.is_frozen:
+        return shared
+    limits = (100 if settings.preset == "tiny" else 600, 20_000)
+    return replace(shared, batch=4, learning_rate=1.5e-3, epochs=2.5, step_limits=limits, second_view=0.75)

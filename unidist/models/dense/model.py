@@ -1,6 +1,7 @@
 """A dense detector over any label space."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from torch.nn.functional import pad
 from unidist.models.architecture import SoftmaxGroups
 from unidist.models.dense.architecture import DenseArchitecture
 from unidist.models.dense.backbone import LAYERS, VisionTransformer
-from unidist.models.dense.discriminant import discriminant_rows
+from unidist.models.dense.discriminant import rows_by_dataset
 from unidist.models.dense.fusion import TEACHERS_SHARE, Fusion
 from unidist.models.dense.head import Head, mean_in_boxes, sides_of
 from unidist.models.dense.loss import dense_loss
@@ -99,7 +100,10 @@ class Dense(Model):
         """A rare class gets few steps, so it starts from what its boxes look like to the backbone."""
         weight = self.head.pooled.weight
         if not weight.any():
-            weights, biases = discriminant_rows(map(self._in_boxes, examples), *weight.shape)
+            by_dataset = defaultdict(list)
+            for example in examples:
+                by_dataset[example.dataset].append(self._in_boxes(example))
+            weights, biases = rows_by_dataset(by_dataset.values(), *weight.shape)
             weight.copy_(weights)
             self.head.classifier.bias.add_(biases.to(weight.device))
 
