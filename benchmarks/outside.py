@@ -3,6 +3,7 @@
 python -m benchmarks.outside DATA FOLDER FAMILY  # test AP at several times, into docs/tables/outside.csv
 python -m benchmarks.outside plot                # docs/figures/outside.png, from that table
 
+Run `benchmarks.detectors DATA FOLDER run FAMILY` first, on two cores: the outsider gets as many minutes as that took.
 It is given the true label space, and is scored as unidist is: on each data set's own images and labels.
 """
 
@@ -11,6 +12,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 TABLE = DOCS / "tables/outside.csv"
 COLUMNS = ("trainer", "cpu_minutes", "dataset", "AP50", "AP")
 OUTSIDER = "YOLO11 on ResNet-18"
-MINUTES = (2, 4, 8)
+CORES = 2
+SHARES_OF_TIME = (1 / 8, 1 / 4, 1 / 2, 1)
 SIZE = 448  # pixels
 
 
@@ -37,18 +40,17 @@ def train(data: Path, folder: Path, family: str) -> None:
     """One training, whose rate falls over the whole time. The earlier points are its averaged weights on the way."""
     import torch
 
-    export, splits = exported(data, folder, family)
-    files, start = {minutes: folder / f"{family}-yolo-{minutes}.pt" for minutes in MINUTES}, time.process_time()
-    waiting = list(MINUTES[:-1])
+    rows = list(our_rows(write_config(data, family, folder), folder / family))
+    *waiting, total = (round(share * rows[-1]["cpu_minutes"], 1) for share in SHARES_OF_TIME)
+    files = {minutes: folder / f"{family}-yolo-{minutes}.pt" for minutes in (*waiting, total)}
+    (export, splits), start = exported(data, folder, family), time.process_time()
 
     def keep(model: Any) -> None:
         if waiting and time.process_time() - start >= 60 * waiting[0]:
             torch.save(model, files[waiting.pop(0)])
 
-    if not files[MINUTES[-1]].exists():
-        model = yolo.train(export, SIZE, after_step=keep, time=MINUTES[-1] / 60)
-        torch.save(model, files[MINUTES[-1]])
-    rows = [row for row in read_table() if row["trainer"] != OUTSIDER]
+    if not files[total].exists():
+        torch.save(yolo.train(export, SIZE, after_step=keep, time=total / 60), files[total])
     for minutes, file in files.items():
         for dataset, aps in scores(torch.load(file, weights_only=False), export, splits, SIZE).items():
             rows.append(dict(zip(COLUMNS, (OUTSIDER, minutes, dataset, *np.round(aps, 3)), strict=True)))
@@ -57,6 +59,16 @@ def train(data: Path, folder: Path, family: str) -> None:
         table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         table.writeheader()
         table.writerows(rows)
+
+
+def our_rows(config: Path, output: Path) -> Iterator[dict[str, Any]]:
+    """Yield the scores of a run's two models. It began when its config was written, and idle cores count too."""
+    scores = json.loads((output / "metrics.json").read_text())["test"]
+    for model, files in {"partitioned": "stages/partitioned/*/manifest.json", "unified": "report.html"}.items():
+        seconds = min(file.stat().st_mtime for file in output.glob(files)) - config.stat().st_mtime
+        for dataset, aps in scores[model].items():
+            row = "unidist", round(CORES * seconds / 60, 1), dataset, round(aps["AP50"], 3), round(aps["AP"], 3)
+            yield dict(zip(COLUMNS, row, strict=True))
 
 
 def plot() -> None:
@@ -109,7 +121,7 @@ def scores(model: Any, export: Path, splits: dict[str, Annotations], size: int) 
 
 
 def read_table() -> list[dict[str, Any]]:
-    return list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
+    return list(csv.DictReader(TABLE.read_text().splitlines()))
 
 
 if __name__ == "__main__":

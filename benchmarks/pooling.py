@@ -2,8 +2,9 @@
 
 python -m benchmarks.pooling DATA FOLDER FAMILY SEED MODEL...
 
-A MODEL is `unified`, `specialists`, `names` or `hidden`. Run `benchmarks.detectors DATA FOLDER run FAMILY` first: all
-models use its stored features, and so its resolution. Finished trainings are not repeated.
+A MODEL is `unified`, `specialists`, `names` or `hidden`. All share the output FOLDER/FAMILY, with its stored features
+and its resolution. Its label space is that of `benchmarks.detectors DATA FOLDER run FAMILY`, or else of `unidist
+unify`. Finished trainings are not repeated.
 """
 
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.completion import hidden_labels, hiding, position_of, true_space
+from benchmarks.completion import hidden_labels, hiding, position_of, true_space, unify
 from benchmarks.detectors import opened
 from benchmarks.families import write_config
 from unidist.config import Config
@@ -43,12 +44,15 @@ class Comparison:
         """Those of a run's two trainings."""
         return 2 * partitioned_training(self.workspace, self.config, self.checked).recipe.steps
 
+    @property
+    def space(self) -> LabelSpace:
+        return read_label_space(self.config.output / "label_space.json")
+
     def unified(self) -> None:
-        """Train as `unidist run` does, in the label space that it found."""
-        space = read_label_space(self.config.output / "label_space.json")
+        """Train as `unidist run` does."""
         partitioned = partitioned_training(self.workspace, self.config, self.checked).finish()
-        merged = merged_model(self.workspace, partitioned, space)
-        model = unified_training(self.workspace, self.config, self.checked, space, merged).finish()
+        merged = merged_model(self.workspace, partitioned, self.space)
+        model = unified_training(self.workspace, self.config, self.checked, self.space, merged).finish()
         self._show("unified", dict.fromkeys(self._names, model))
 
     def specialists(self) -> None:
@@ -92,14 +96,25 @@ class Comparison:
         return [dataset.name for dataset in self.checked.datasets]
 
     def _show(self, title: str, models: dict[str, ModelStage]) -> None:
-        """Print each data set's AP50, under the hierarchy of the model that is scored on it."""
+        """Print each data set's AP50. The truth is the same for all models, so a taxi counts as a car too."""
         for kind in ("val", "test"):
             aps = []
             for name, model in models.items():
                 source = ModelDetections(self.workspace, self.checked, model)
-                scored = ScoredSplit.of(self.checked.splits(kind)[name], model.space)
-                aps.append(score_source(self.workspace, source, scored, pools=False)["AP50"])
+                scored = ScoredSplit.of(self.checked.splits(kind)[name], self.space, model.space)
+                scored = scored if model.space == self.space else with_children(scored)
+                pools = any(len(classes) > 1 for classes in scored.classes)
+                aps.append(score_source(self.workspace, source, scored, pools=pools)["AP50"])
             print(f"| {title} | {kind} |", *(f"{ap:.3f} |" for ap in (*aps, np.mean(aps))), flush=True)
+
+
+def with_children(scored: ScoredSplit) -> ScoredSplit:
+    """For a model that has not learnt the parents: let each label's classes answer for its ancestors too."""
+    classes = [set(own) for own in scored.classes]
+    for own, ancestors in zip(scored.classes, scored.truth.ancestors, strict=True):
+        for ancestor in ancestors:
+            classes[ancestor].update(own)
+    return replace(scored, classes=[tuple(sorted(own)) for own in classes])
 
 
 def with_training(config: Config, **settings: object) -> Config:
@@ -116,7 +131,10 @@ def by_equal_names(labels: Sequence[Label]) -> LabelSpace:
 if __name__ == "__main__":
     data, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     family, seed, *models = sys.argv[3:]
-    with opened(write_config(data, family, folder), folder / family) as (workspace, config, checked):
+    file, output = write_config(data, family, folder), folder / family
+    if not (output / "label_space.json").exists():
+        unify(file, output)
+    with opened(file, output) as (workspace, config, checked):
         config = with_training(config, seed=int(seed), validate_every=0)
         for model in models:
             compare: Callable[[], None] = getattr(Comparison(data, family, workspace, config, checked), model)

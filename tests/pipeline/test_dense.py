@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from torchvision.ops import roi_align
@@ -69,13 +70,26 @@ def test_it_learns_a_label_space_and_a_detector_and_is_deployed_and_expanded(cli
     assert new == pytest.approx(old, abs=1e-6) != []
 
 
-def test_a_mirrored_view_is_smaller_and_its_boxes_are_on_its_objects(config):
-    with reading(settings := load_config(locate(config), ["cluster.start_ray=false"])) as workspace:
+def job_and_examples(config, *overrides):
+    with reading(settings := load_config(locate(config), ["cluster.start_ray=false", *overrides])) as workspace:
         prepared = prepare(workspace, plan_run(settings), images=True)
         job = partitioned_training(prepared.workspace, prepared.config, prepared.data).job()
         loader = ExampleLoader(job.sets, job.classes, job.recipe)
-        examples = [loader.example(step, 0) for step in range(200)]
-    by_image = {}
+        return job, [loader.example(step, 0) for step in range(200)]
+
+
+def test_the_rarer_label_counts_for_more_unless_its_images_are_drawn_more_often(config):
+    job, examples = job_and_examples(config, "datasets.market.class_aware=true")
+    weights, counts = {}, np.bincount(job.sets[0].annotations.boxes.label)
+    for example in examples:
+        assert (example.weights is None) == (example.dataset == 1)
+        if example.weights is not None:
+            weights |= dict(zip(example.classes.tolist(), example.weights.tolist(), strict=True))
+    assert weights[0] / weights[1] == pytest.approx((counts[1] / counts[0]) ** 0.5) != 1
+
+
+def test_a_mirrored_view_is_smaller_and_its_boxes_are_on_its_objects(config):
+    (job, examples), by_image = job_and_examples(config), {}
     for example in examples:
         pixels = example.image.levels[0][None].float()
         corners = example.corners * torch.tensor([pixels.shape[3], pixels.shape[2]] * 2)

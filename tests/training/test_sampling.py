@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import coco, read_dataset, write
-from unidist.training.sampling import Sampler, image_weights, with_backgrounds
+from unidist.training.sampling import Sampler, image_weights, rarity_weights, with_backgrounds
 
 
 def test_class_aware_weights_count_images_not_boxes(tmp_path):
@@ -23,6 +23,14 @@ def test_backgrounds_are_drawn_like_other_images_up_to_a_share(backgrounds, most
     weights = with_backgrounds(np.array(of_others + [0] * backgrounds), np.arange(7 + backgrounds) >= 7, most)
     assert weights[:7].tolist() == of_others
     assert weights[7:].sum() / weights.sum() == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("counts", "expected"), [((160, 40), (5 / 6, 5 / 3)), ((10, 1), (1, 1)), ((4000, 0), (1, 8))])
+def test_an_object_counts_by_the_root_of_its_labels_rarity_within_limits(tmp_path, counts, expected):
+    boxes = [(1, label, (at, 0, 9, 9)) for label, count in enumerate(counts, 1) for at in range(count)]
+    write(tmp_path / "a.json", coco(["car", "bus"], boxes, 1, 5000))
+    objects = read_dataset(tmp_path, train={"annotations": "a.json"})[0].splits["train"].boxes
+    assert rarity_weights(objects, 2) == pytest.approx(expected)
 
 
 def test_data_sets_are_drawn_evenly_and_images_by_weight():
