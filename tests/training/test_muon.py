@@ -13,12 +13,13 @@ def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape)
     assert 0.65 < values.diagonal().min() < values.diagonal().max() < 1.25
 
 
-def test_it_moves_a_matrix_as_torchs_muon_does_and_the_rest_as_adamw():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_moves_a_matrix_as_torchs_muon_does_and_the_rest_as_adamw(dtype):
     torch.manual_seed(0)
     ours, theirs = ([torch.nn.Parameter(torch.ones(shape)) for shape in ((40, 60), (7,))] for _ in range(2))
     groups = [{"params": ours[:1], "is_orthogonalised": True}, {"params": ours[1:]}]
     optimizers = [
-        Muon([group | {"lr": 0.01, "weight_decay": 0.2} for group in groups]),
+        Muon([group | {"lr": 0.01, "weight_decay": 0.2} for group in groups], dtype),
         torch.optim.Muon(theirs[:1], lr=0.04, weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(theirs[1:], lr=0.01, weight_decay=0.2),
     ]

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): a hidden layer's update is its momentum with all singular values set to about 1.
 
-A small head learns several times as quickly with it as with AdamW alone. torch's own Muon computes in bfloat16, which
-most CPUs only emulate.
+A small head learns several times as quickly with it as with AdamW alone. torch's own Muon always computes in bfloat16,
+which most CPUs only emulate.
 """
 
 from typing import Any
@@ -15,10 +15,11 @@ _UPDATE_RMS = 0.8  # of a weight's change at a rate of 1
 
 
 class Muon(torch.optim.AdamW):
-    """AdamW, except for the groups of matrices that have `is_orthogonalised`."""
+    """AdamW, except for the groups of matrices that have `is_orthogonalised`. That is done in `dtype`."""
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
+    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype = torch.float32) -> None:
         super().__init__(groups, fused=True)
+        self._dtype = dtype
         self._step_supports_amp_scaling = False  # The gradient scaler must skip a step that overflows, for both.
 
     @torch.no_grad()
@@ -33,7 +34,7 @@ class Muon(torch.optim.AdamW):
     def _update(self, matrix: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
         if not (state := self.state[matrix]):  # AdamW loads no state without a `step`.
             state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
-        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).to(self._dtype)
         matrix.mul_(1 - rate * decay).add_(orthogonalised(ahead), alpha=-rate * _UPDATE_RMS * max(matrix.shape) ** 0.5)
 
 

@@ -119,7 +119,8 @@ def _new_optimizer(model: Model, recipe: Recipe) -> torch.optim.Optimizer:
     if not hidden:
         return torch.optim.AdamW(_adamw_groups(by_rate, recipe.weight_decay), fused=True)
     of_muon = {"params": hidden, "weight_decay": _MUON_DECAY, "rate_factor": 1, "is_orthogonalised": True}
-    return Muon([*_adamw_groups(by_rate, recipe.weight_decay), of_muon])
+    dtype = torch.bfloat16 if recipe.precision == "bfloat16" else torch.float32
+    return Muon([*_adamw_groups(by_rate, recipe.weight_decay), of_muon], dtype)
 
 
 def _sgd(by_rate: _ByRate) -> torch.optim.Optimizer:

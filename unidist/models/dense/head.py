@@ -92,12 +92,10 @@ class Head(nn.Module):
 def mean_in_boxes(maps: Tensor, corners: Tensor) -> Tensor:
     """Return the (images, R, C) means of (images, h, w, C) maps in (images, R, 4) boxes, whose unit is a cell.
 
-    A box is rounded to whole cells, and has at least one. In a table of running sums, it takes four look-ups.
+    In a table of running sums, a box takes four look-ups.
     """
-    sums, sides = functional.pad(maps.cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0)), sides_of(_channels_first(maps))
-    centre = torch.minimum(((corners[..., :2] + corners[..., 2:]) / 2).clamp(min=0).floor(), sides - 1)
-    low = torch.minimum(corners[..., :2].round().clamp(min=0), centre)
-    high = torch.maximum(torch.minimum(corners[..., 2:].round(), sides), centre + 1)
+    sums = functional.pad(maps.cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0))
+    low, high = whole_cells(corners, sides_of(_channels_first(maps)))
     (left, top), (right, bottom) = low.long().unbind(2), high.long().unbind(2)
     first_row = torch.arange(maps.shape[0], device=maps.device)[:, None] * sums.shape[1]
 
@@ -106,6 +104,13 @@ def mean_in_boxes(maps: Tensor, corners: Tensor) -> Tensor:
 
     total = at(bottom, right) + at(top, left) - (at(bottom, left) + at(top, right))
     return total / (high - low).prod(dim=2, keepdim=True)
+
+
+def whole_cells(corners: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the low and high corners of boxes, rounded within a map of these sides. Each keeps at least one cell."""
+    centre = torch.minimum(((corners[..., :2] + corners[..., 2:]) / 2).clamp(min=0).floor(), sides - 1)
+    low = torch.minimum(corners[..., :2].round().clamp(min=0), centre)
+    return low, torch.maximum(torch.minimum(corners[..., 2:].round(), sides), centre + 1)
 
 
 def sides_of(maps: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from unidist.models.dense.architecture import DenseArchitecture
 from unidist.models.dense.backbone import LAYERS, VisionTransformer
 from unidist.models.dense.discriminant import rows_by_dataset
 from unidist.models.dense.fusion import TEACHERS_SHARE, Fusion
-from unidist.models.dense.head import Head, mean_in_boxes, sides_of
+from unidist.models.dense.head import Head, sides_of, whole_cells
 from unidist.models.dense.loss import dense_loss
 from unidist.models.features import Features, weights_sha256
 from unidist.models.pixels import padded_batch
@@ -173,8 +173,12 @@ class Dense(Model):
         else:
             pixels, features = example.pixels, self.backbone(self._prepared(example.pixels[None]))[0]
         corners = example.in_fractions().corners * sides_of(pixels[None]).repeat(2) / self.backbone.patch
-        last_layer, is_fine = features[-self.backbone.width :].float().cpu(), example.classes < self.classes
-        return mean_in_boxes(last_layer.permute(1, 2, 0)[None], corners[None])[0, is_fine], example.classes[is_fine]
+        last_layer, is_fine = features[-self.backbone.width :].cpu(), example.classes < self.classes
+        cells = torch.hstack(whole_cells(corners[is_fine], sides_of(last_layer[None]))).long().tolist()
+        means = last_layer.new_empty((len(cells), len(last_layer)), dtype=torch.float32)
+        for row, (left, top, right, bottom) in enumerate(cells):  # For so few boxes, `mean_in_boxes` is far slower.
+            means[row] = last_layer[:, top:bottom, left:right].float().mean(dim=(1, 2))
+        return means, example.classes[is_fine]
 
     def _losses(self, pixels: Tensor, features: Tensor, examples: Sequence[Example]) -> Tensor:
         """Return each image's class and box loss, (images, 2)."""
