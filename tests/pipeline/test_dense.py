@@ -78,7 +78,11 @@ def job_and_examples(config, *overrides):
         return job, [loader.example(step, 0) for step in range(200)]
 
 
-def test_the_rarer_label_counts_for_more_unless_its_images_are_drawn_more_often(config):
+def test_the_rarer_label_counts_for_more_unless_its_images_are_drawn_more_often(config, tmp_path):
+    for file in tmp_path.glob("*/train/boxes.json"):
+        content = json.loads(file.read_text())
+        content["annotations"] = [box for box in content["annotations"] if box["category_id"] == 1 or box["id"] % 4]
+        write(file, content)
     job, examples = job_and_examples(config, "datasets.market.class_aware=true")
     weights, counts = {}, np.bincount(job.sets[0].annotations.boxes.label)
     for example in examples:
