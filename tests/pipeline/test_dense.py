@@ -86,7 +86,7 @@ def test_the_rarer_label_counts_for_more_unless_its_images_are_drawn_more_often(
     job, examples = job_and_examples(config, "datasets.market.class_aware=true")
     weights, counts = {}, np.bincount(job.sets[0].annotations.boxes.label)
     for example in examples:
-        assert (example.weights is None) == (example.dataset == 1)
+        assert (example.weights is None) == (example.dataset == 1 or not len(example.classes))
         if example.weights is not None:
             weights |= dict(zip(example.classes.tolist(), example.weights.tolist(), strict=True))
     assert weights[0] / weights[1] == pytest.approx((counts[1] / counts[0]) ** 0.5) != 1
