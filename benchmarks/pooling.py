@@ -2,14 +2,15 @@
 
 python -m benchmarks.pooling DATA FOLDER FAMILY SEED MODEL...
 
-A MODEL is `unified`, `specialists`, `names` or `hidden`. All share the output FOLDER/FAMILY, with its stored features
-and its resolution. Its label space is that of `benchmarks.detectors DATA FOLDER run FAMILY`, or else of `unidist
-unify`. Finished trainings are not repeated.
+A MODEL is `unified`, `specialists`, `names`, `gaps` or `hidden`. All share the output FOLDER/FAMILY, with its stored
+features and its resolution. Its label space is that of `benchmarks.detectors DATA FOLDER run FAMILY`, or else of
+`unidist unify`. Finished trainings are not repeated.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,17 @@ from unidist.data.names import spelling_of
 from unidist.labelspace.scored import ScoredSplit
 from unidist.labelspace.space import LabelSpace, name_classes, read_label_space
 from unidist.pipeline.stages.check import CheckedData
+from unidist.pipeline.stages.completion import complete_data
 from unidist.pipeline.stages.evaluation import score_source
 from unidist.pipeline.stages.models import ModelStage, merged_model
 from unidist.pipeline.stages.predictions import ModelDetections
-from unidist.pipeline.stages.training import partitioned_training, sole_training, unified_training
+from unidist.pipeline.stages.training import (
+    Training,
+    completed_training,
+    partitioned_training,
+    sole_training,
+    unified_training,
+)
 from unidist.pipeline.workspace import Workspace
 from unidist.scoring.scores import score
 
@@ -44,16 +52,20 @@ class Comparison:
         """Those of a run's two trainings."""
         return 2 * partitioned_training(self.workspace, self.config, self.checked).recipe.steps
 
-    @property
+    @cached_property
     def space(self) -> LabelSpace:
         return read_label_space(self.config.output / "label_space.json")
 
     def unified(self) -> None:
         """Train as `unidist run` does."""
-        partitioned = partitioned_training(self.workspace, self.config, self.checked).finish()
-        merged = merged_model(self.workspace, partitioned, self.space)
-        model = unified_training(self.workspace, self.config, self.checked, self.space, merged).finish()
-        self._show("unified", dict.fromkeys(self._names, model))
+        self._show("unified", dict.fromkeys(self._names, self._unified_training().finish()))
+
+    def gaps(self) -> None:
+        """Train the round of `complete.retrain`, and the same round without the model's boxes."""
+        unified = self._unified_training()
+        filled = complete_data(self.workspace, self.config, self.checked, self.space, unified.finish()).targets
+        for title, targets in {"another round": {}, "another round, with the gaps filled": filled}.items():
+            self._show(title, dict.fromkeys(self._names, completed_training(unified, targets).finish()))
 
     def specialists(self) -> None:
         """Each is a partitioned model that draws the images of only one data set. They share the steps evenly."""
@@ -94,6 +106,11 @@ class Comparison:
     @property
     def _names(self) -> list[str]:
         return [dataset.name for dataset in self.checked.datasets]
+
+    def _unified_training(self) -> Training:
+        partitioned = partitioned_training(self.workspace, self.config, self.checked).finish()
+        merged = merged_model(self.workspace, partitioned, self.space)
+        return unified_training(self.workspace, self.config, self.checked, self.space, merged)
 
     def _show(self, title: str, models: dict[str, ModelStage]) -> None:
         """Print each data set's AP50. The truth is the same for all models, so a taxi counts as a car too."""
