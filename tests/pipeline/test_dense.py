@@ -70,6 +70,20 @@ def test_it_learns_a_label_space_and_a_detector_and_is_deployed_and_expanded(cli
     assert new == pytest.approx(old, abs=1e-6) != []
 
 
+def test_a_search_tries_the_head_and_the_whole_and_its_winner_is_published(cli, without_tune, config, tmp_path):
+    search = "tune={trials: 2, tuned: [head, all], learning_rates: 0.0015, samplings: even, precisions: []}"
+    outcome = cli("tune", config, "train.steps=9", "unify={cost: rules}", search)
+    assert outcome.code == 0, outcome.err
+    tuning = json.loads((tmp_path / "run/tune.json").read_text())
+    assert [trial["candidate"]["tuned"] for trial in tuning["trials"]] == ["head", "all"]
+
+    published = cli("run", tmp_path / "run/tuned.yaml")
+    assert (published.code, "Training the" in published.err) == (0, False), published.err
+    scores = json.loads((tmp_path / "run/metrics.json").read_text())["unified"]
+    best = tuning["trials"][tuning["best"] - 1]["measurements"][-1]
+    assert {name: of_dataset["AP"] for name, of_dataset in scores.items()} == best["aps"]
+
+
 def job_and_examples(config, *overrides):
     with reading(settings := load_config(locate(config), ["cluster.start_ray=false", *overrides])) as workspace:
         prepared = prepare(workspace, plan_run(settings), images=True)

@@ -17,7 +17,7 @@ class TuneConfig(Settings):
     samplings: Annotated[tuple[Sampling, ...], OneOrMore] = ()
     """Values of `train.sampling`. The default is `even` and `size`, and with a `model` also `novelty`."""
     tuned: Annotated[tuple[Tuned, ...], OneOrMore] = ()
-    """Values of `train.tune`, for a `model`. The default is both on GPUs, and only the config's on CPUs."""
+    """Values of `train.tune`, for `dense` and `detr`. The default is both on GPUs, and only the config's on CPUs."""
     precisions: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], OneOrMore] = (0.7, 0.9)
     """Values of `complete.precision`. The best trial trains a second round on the data as completed at each."""
     unseen: str | None = None
