@@ -1,6 +1,6 @@
 """Looking for wrong labels, missing boxes and bad boxes, and for classes that data sets draw differently."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -38,7 +38,6 @@ def audit_datasets(
     embed: Embed | None,
     sources: Sequence[MatchedSource] = (),
     partial: Collection[Label] = (),
-    box_features: Mapping[str, Features] | None = None,
 ) -> tuple[list[Suggestion], list[str]]:
     """Return the likely faults of every split, the likeliest first, and sentences on the data sets as a whole.
 
@@ -46,8 +45,6 @@ def audit_datasets(
         embed: without it, wrong labels are told by the detectors alone, and styles are not compared.
         sources: detectors, from `match_source`. Those that have not learnt the boxes also help to find wrong labels.
         partial: the labels that are drawn in only some images, so that no box of theirs is called missing.
-        box_features: (boxes, dimensions) by a split's title, from a network that has not learnt the labels. The boxes
-            of a data set that has them for all its splits are not given to `embed`.
     """
     datasets = [dataset for dataset in datasets if dataset.splits]
     validation = Validation.of(datasets, space, partial)
@@ -61,7 +58,7 @@ def audit_datasets(
                 searched = (tuple(each for each in panel if each.searched(split).any()) for panel in panels)
                 opinions = [fused(*panel) for panel in dict.fromkeys(searched) if panel]
                 issues += [*extra_boxes(split), *_box_issues(dataset, split, opinions, partial)]
-            for split, rows, probabilities in label_probabilities(dataset, embed, teachers, box_features):
+            for split, rows, probabilities in label_probabilities(dataset, embed, teachers):
                 issues += wrong_labels(split, rows, probabilities)
             tracker.advance()
     return sorted(issues, key=lambda issue: -issue.score), _style_notes(datasets, space, embed) if embed else []
@@ -82,10 +79,7 @@ def _scores_of_given_labels(source: MatchedSource, split: Annotations) -> Featur
 
 
 def label_probabilities(
-    dataset: CheckedDataset,
-    embed: Embed | None,
-    teachers: Sequence[MatchedSource] = (),
-    box_features: Mapping[str, Features] | None = None,
+    dataset: CheckedDataset, embed: Embed | None, teachers: Sequence[MatchedSource] = ()
 ) -> Iterator[tuple[Annotations, Indices, Floats]]:
     """Yield each split, the rows of its boxes that could be looked at, and their `held_out_probabilities`.
 
@@ -94,12 +88,11 @@ def label_probabilities(
     """
     splits, seen, features, images = _in_order(dataset), [], [], []
     detectors = [each.source for each in teachers if all(each.searched(split).all() for split in splits)]
-    at_hand = box_features if box_features and all(split.title in box_features for split in splits) else None
-    if embed is None and not (at_hand or detectors):
+    if embed is None and not detectors:
         return
     first_images = np.cumsum([0, *(len(split.images) for split in splits)])
     for first_image, split in zip(first_images, splits, strict=False):
-        rows, vectors = _looks(split, dataset.name, embed, at_hand)
+        rows, vectors = _looks(split, dataset.name, embed)
         scores = (detector_scores(split, each.detect(split), len(each.space.classes))[rows] for each in detectors)
         seen.append(rows)
         features += [np.hstack([vectors, *scores])] if len(rows) else []
@@ -111,18 +104,13 @@ def label_probabilities(
         yield from zip(splits, seen, np.split(found_labels, np.cumsum([len(rows) for rows in seen])[:-1]), strict=True)
 
 
-def _looks(
-    split: Annotations, dataset: str, embed: Embed | None, at_hand: Mapping[str, Features] | None
-) -> tuple[Indices, Features]:
+def _looks(split: Annotations, dataset: str, embed: Embed | None) -> tuple[Indices, Features]:
     """Return the rows of the boxes that can be seen, and their vectors."""
-    rows: Indices = np.flatnonzero(~split.boxes.crowd)
-    if at_hand:
-        vectors = at_hand[split.title][rows]
-    elif embed:
-        rows, crops = all_crops(split)
-        vectors = embed(crops, dataset, f"the boxes of {split.title}")
-    else:
+    if embed is None:
+        rows: Indices = np.flatnonzero(~split.boxes.crowd)
         return rows, np.zeros((len(rows), 0), np.float32)
+    rows, crops = all_crops(split)
+    vectors = embed(crops, dataset, f"the boxes of {split.title}")
     return rows[vectors.any(axis=1)], vectors[vectors.any(axis=1)]
 
 

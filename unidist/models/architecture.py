@@ -1,13 +1,12 @@
 """The shape of a detector's network, as far as code outside its family needs to know it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from msgspec import Meta, Struct, field
-from numpy.typing import NDArray
 
-from unidist.data.table import Annotations, Flags, Floats
+from unidist.data.table import Annotations, Flags
 
 LONGEST_SIDE = 5 / 3  # of `image_size`: 1333 for 800
 
@@ -46,15 +45,6 @@ class Architecture:
     def has_softmax(self) -> bool:
         """Whether raising one class's score lowers the others'."""
         return False
-
-    @property
-    def describes_boxes(self) -> bool:
-        """Whether it has `box_features`."""
-        return False
-
-    def box_features(self, levels: Sequence[NDArray[Any]], xywh: Floats) -> NDArray[np.float32]:
-        """Return a unit vector for each of (n, 4) boxes, in fractions, from the stored features of their image."""
-        raise NotImplementedError
 
     def suited_to(self, splits: Sequence[Annotations]) -> Self:
         """Return the architecture for a new model that will learn from these training splits."""

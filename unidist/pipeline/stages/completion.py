@@ -15,7 +15,7 @@ from unidist.labelspace.space import LabelSpace
 from unidist.pipeline.audit_file import Audit
 from unidist.pipeline.finished import FinishedRun
 from unidist.pipeline.history import has_model
-from unidist.pipeline.stages.box_features import embedder, stored_box_features
+from unidist.pipeline.stages.box_features import embedder
 from unidist.pipeline.stages.check import CheckedData
 from unidist.pipeline.stages.detectors import TEACHER, matched_sources, teacher
 from unidist.pipeline.stages.models import ModelStage
@@ -80,13 +80,12 @@ def audit_data(
         data.require_images()
     has_images = all(split.image_folder for dataset in data.datasets for split in dataset.splits.values())
     embed = embedder(workspace, config, data) if has_images else None
-    features = stored_box_features(workspace, data, model) if model else None
     try:
-        issues, more = audit_datasets(data.datasets, space, embed, sources, partial, features)
+        issues, more = audit_datasets(data.datasets, space, embed, sources, partial)
     except ModelUnavailableError as error:
         if not sources:
             raise
-        issues, more = audit_datasets(data.datasets, space, None, sources, partial, features)
+        issues, more = audit_datasets(data.datasets, space, None, sources, partial)
         more.append(f"{error} So no crops are looked at for wrong labels. unify.image_model may name a folder.")
     return Audit(issues, proposals, notes + more)
 
