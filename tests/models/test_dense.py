@@ -3,15 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torchvision.ops import box_iou, generalized_box_iou
 
 from tests.models.family import publish_backbone, publish_model
 from unidist.errors import InputError
 from unidist.models.architecture import SoftmaxGroups
+from unidist.models.dense import FAMILY
 from unidist.models.dense.architecture import TILE, DenseArchitecture
 from unidist.models.dense.discriminant import discriminant_rows, rows_by_dataset
 from unidist.models.dense.head import mean_in_boxes
@@ -23,9 +26,11 @@ from unidist.models.onnx_file import _network
 from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example
 from unidist.models.rows import merge_rows
 from unidist.models.saved import load_model, save_model
+from unidist.models.transforms import TrainingSample
 from unidist.storage import locate
 
 ARCHITECTURE = DenseArchitecture(64, is_frozen=True, follows_boxes=False)
+BACKBONES = ["dinov2", "dinov2_with_registers", "vit", "timm"]
 POINTS = torch.cartesian_prod(*[torch.arange(3.5, 70, 7)] * 2)
 
 
@@ -58,7 +63,7 @@ def with_teacher(dinov2, tmp_path_factory):
     return initial_dense(ARCHITECTURE, dinov2, teacher).eval()
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "dinov2_with_registers", "vit", "timm"])
+@pytest.mark.parametrize("kind", BACKBONES)
 def test_any_vision_transformer_is_a_backbone_and_is_saved_whole(kind, tmp_path):
     model = trained(initial_dense(ARCHITECTURE, str(publish_backbone(kind, tmp_path / kind)), None))
     model.make_room(100)
@@ -102,6 +107,19 @@ def test_the_onnx_graph_tiles_images_of_other_sizes_than_it_was_traced_on(with_t
         of_file = torch.from_numpy(np.hstack([corners[0], 10 * logits[0, :, 0]]))
         distances = torch.cdist(torch.hstack([ours.corners, 10 * ours.logits[:, 0]])[best], of_file, p=float("inf"))
         assert distances.amin(dim=1).max() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BACKBONES[1:])
+def test_any_backbone_goes_into_an_onnx_graph_that_sorts_only_the_points_kept(kind, tmp_path):
+    model = trained(initial_dense(ARCHITECTURE, str(publish_backbone(kind, tmp_path / kind)), None))
+    graph, pixels = _network(model), noise(300, TILE + 9)
+    counts = [node.input[1] for node in graph.graph.node if node.op_type == "TopK"]
+    graph.graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [1]) for name in counts)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    _, logits, sorted_points = session.run(None, {"pixels": pixels[None].float().numpy()})
+    assert sorted_points == model.regions
+    np.testing.assert_allclose(logits[0].max(axis=2), model.predict([pixels])[0].logits.amax(dim=2), atol=1e-2)
 
 
 def test_a_tile_of_stored_features_keeps_its_pixels_and_boxes_in_place(model):
@@ -171,6 +189,12 @@ def test_a_class_that_an_image_does_not_judge_learns_only_that_a_labelled_object
     assert torch.equal(logits.grad[:, 2] > 0, is_on_the_object & is_told_apart)
 
 
+def test_training_on_large_images_shows_the_head_a_seam():
+    sample = TrainingSample.of(Image.new("RGB", (1400, 1400)), np.zeros((0, 4)), [])
+    cut, *_ = FAMILY.transforms(replace(ARCHITECTURE, image_size=1400), None)
+    assert TILE < cut(sample, np.random.default_rng(0)).image.width < 2 * TILE
+
+
 def test_an_image_without_objects_teaches_the_background(model):
     empty = Example(noise(64, 64), torch.zeros(0, 4), torch.zeros(0, dtype=torch.int64), torch.zeros(4, 3))
     losses = model([empty, replace(empty, rules=torch.full((4, 3), IGNORED))])
@@ -208,10 +232,13 @@ def test_new_rows_tell_boxes_apart_before_any_step_and_trained_ones_stay(dinov2,
     if is_stored:
         example = replace(example.in_fractions(), image=Features(model.encode(pixels)))
     model.fit_new_rows([example])
-    model.fit_new_rows([replace(example, classes=example.classes.flip(0))])
+    model = merge_rows(model, [(0,), (1,), ()])
+    first = model.head.pooled.weight[0].clone()
+    model.fit_new_rows([replace(example, classes=torch.tensor([2, 0]))])
     ((corners, logits, _),) = model.predict([pixels])
     left, right = corners[:, 2] < 60, corners[:, 0] > 80
-    assert [logits[side, 0].argmax(dim=1).unique().tolist() for side in (left, right)] == [[0], [1]]
+    assert [logits[side, 0, :2].argmax(dim=1).unique().tolist() for side in (left, right)] == [[0], [1]]
+    torch.testing.assert_close(model.head.pooled.weight[[0, 2]], torch.stack([first, first]), atol=1e-3, rtol=0)
 
 
 def test_an_untrained_model_finds_what_its_teacher_finds(with_teacher):

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from tests.models.family import publish_backbone
 from tests.support import PAPER_OVERRIDES, run_unidist
 from unidist.models.saved import load_model
+from unidist.storage import locate
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +27,17 @@ def test_a_brief_run_goes_from_data_on_s3_to_a_scored_model_there(small_demo, bu
     assert [list(metrics[model]) for model in ("partitioned", "merged", "unified")] == [SETS] * 3
     assert {"apple", "gala"} <= {member["name"] for member in space["classes"][0]["members"]}
     assert load_model(bucket / "model").roi_heads.num_classes == len(space["classes"])
+
+
+def test_the_dense_family_trains_on_two_workers_and_has_its_merges_costed_on_actors(small_demo, tmp_path):
+    backbone = publish_backbone("dinov2", tmp_path / "backbone")
+    train = f"train={{family: dense, backbone: {backbone}, preset: tiny, gpu: false, workers: 2, steps: 4}}"
+
+    process = run_unidist("run", small_demo, f"output={tmp_path / 'run'}", train, "unify={cost: map, actors: 2}")
+
+    assert (process.returncode, process.stderr.count("2 CPU workers")) == (0, 2), process.stderr
+    space = json.loads((tmp_path / "run/label_space.json").read_text())
+    assert load_model(locate(tmp_path / "run/model")).head.pooled.weight.any(dim=1).sum() == len(space["classes"])
 
 
 @pytest.mark.thorough

@@ -26,7 +26,8 @@ def _transforms(architecture: DenseArchitecture, _: int | None) -> list["Transfo
     from unidist.models.dense.architecture import TILE
     from unidist.models.transforms import RandomTile, random_colours, random_flip
 
-    return [RandomTile(architecture, TILE), random_flip, random_colours]
+    # More than the backbone sees at once, so that the head learns the seams that it meets in prediction.
+    return [RandomTile(architecture, TILE * 3 // 2), random_flip, random_colours]
 
 
 FAMILY = Family(

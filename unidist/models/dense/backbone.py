@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from unidist.models.dense.architecture import TILE
@@ -57,12 +58,22 @@ class VisionTransformer(nn.Module):
 
     def _features(self, tiles: Tensor) -> Tensor:
         """Return (tiles, patches, LAYERS * width)."""
-        states = self.network(pixel_values=tiles, output_hidden_states=True, **self._options).hidden_states
+        with _WithoutAntialiasing():
+            states = self.network(pixel_values=tiles, output_hidden_states=True, **self._options).hidden_states
         chosen = [states[(len(states) - 1) * layer // LAYERS] for layer in range(1, LAYERS + 1)]
         if chosen[0].ndim == 4:  # timm gives maps, and transformers tokens, with its class token and registers first.
             chosen = [state.flatten(2).transpose(1, 2) for state in chosen]
         patches = (tiles.shape[2] // self.patch) * (tiles.shape[3] // self.patch)
         return torch.cat([functional.layer_norm(state[:, -patches:], (self.width,)) for state in chosen], dim=2)
+
+
+class _WithoutAntialiasing(TorchFunctionMode):
+    """Some networks resize their table of positions with antialiasing, which torch cannot write to an ONNX file."""
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is functional.interpolate:
+            options = options | {"antialias": False}
+        return function(*arguments, **(options or {}))
 
 
 def _attention(

@@ -99,13 +99,13 @@ class Dense(Model):
     def fit_new_rows(self, examples: Iterable[Example]) -> None:
         """A rare class gets few steps, so it starts from what its boxes look like to the backbone."""
         weight = self.head.pooled.weight
-        if not weight.any():
+        if (is_new := ~weight.any(dim=1)).any():
             by_dataset = defaultdict(list)
             for example in examples:
                 by_dataset[example.dataset].append(self._in_boxes(example))
             weights, biases = rows_by_dataset(by_dataset.values(), *weight.shape)
-            weight.copy_(weights)
-            self.head.classifier.bias.add_(biases.to(weight.device))
+            weight.add_(weights.to(weight.device) * is_new[:, None])
+            self.head.classifier.bias.add_(biases.to(weight.device) * is_new)
 
     def set_softmax_groups(self, softmax_groups: SoftmaxGroups | None) -> None:
         self.softmax_groups = softmax_groups or SoftmaxGroups.one_for(self.classes)
@@ -140,7 +140,9 @@ class Dense(Model):
     def _predict(self, pixels: Tensor, features: Tensor, *of_teacher: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (R, 4) corners and (R, 1, C) logits of one image's likeliest points."""
         _, (corners,), (logits,) = self.head(self._prepared(pixels), features)
-        best = logits.amax(dim=1).argsort(descending=True)[: self.regions]
+        # An image may have fewer points than `regions`, and TensorRT would refuse a sort of them all.
+        padded = pad(logits.amax(dim=1), (0, self.regions), value=-torch.inf)
+        best = padded.topk(self.regions).indices[: logits.shape[0]]
         sides = sides_of(pixels).repeat(2)
         corners, logits = torch.minimum(corners[best].clamp(min=0), sides), logits[best]
         if self.fusion:
