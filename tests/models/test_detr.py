@@ -123,6 +123,26 @@ def test_where_all_classes_compete_the_background_moves_only_the_judged_ones(mod
         assert classifier.bias.grad[example.rules[-1] == 0].sum() > 0
 
 
+def test_a_labelled_object_is_no_look_alike_that_only_another_data_set_labels(model, make_job):
+    job = make_job(architecture=model.architecture)
+    example = ExampleLoader(job.sets, 11, job.recipe).example(0, 0)
+    model = merge_rows(model, [(row % 3,) for row in range(11)]).train()
+    total_loss(model([example])).backward()
+    gradient, is_unjudged = model.network.classifiers()[-1].bias.grad, example.rules[-1] != 0
+    assert gradient[is_unjudged].abs().min() > 0
+
+
+def test_the_stated_size_of_the_features_is_what_is_stored(model, pixels):
+    numbers = sum(level.numel() for level in model.encode(pixels))
+    assert model.config()["feature_bytes_per_pixel"] * 64 * 64 == 2 * numbers
+
+
+def test_sure_scores_do_not_overflow_in_float16(model, pixels):
+    model.network.classifiers()[-1].bias.data[0] = 30
+    with torch.autocast("cpu", torch.float16):
+        assert answer(model, pixels)[1][:, 0].min() > 0.99
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_box_loss_is_that_of_the_best_of_all_assignments(seed):
     torch.manual_seed(seed)

@@ -11,6 +11,7 @@ from transformers.loss.loss_rt_detr import RTDetrLoss
 
 from tests.models.family import publish_model
 from tests.support import total_loss
+from unidist.models.architecture import SoftmaxGroups
 from unidist.models.detr.loading import pretrained_detr
 from unidist.models.detr.loss import cheapest_matches, matching_cost, set_loss
 from unidist.models.protocol import IGNORED, Example
@@ -98,7 +99,9 @@ def test_a_class_that_an_image_does_not_judge_takes_none_of_its_queries(model, i
     rules = torch.eye(5, 4)
     rules[: 4 if is_verified else 5, 3] = IGNORED
     judged = torch.tensor([True, True, True, False]) if is_verified else None
-    with_unjudged = with_loud_class(model).train()([replace(example, rules=rules, judged=judged)])
+    loud = with_loud_class(model)
+    of_another_set = loud.with_rows(loud.rows(), SoftmaxGroups.one_for(3).extended(4))
+    with_unjudged = of_another_set.train()([replace(example, rules=rules, judged=judged)])
     torch.testing.assert_close(total_loss(with_unjudged), total_loss(model.train()([example])))
 
 

@@ -23,7 +23,7 @@ class ModelConfig(msgspec.Struct, Generic[A], frozen=True, omit_defaults=True):
     architecture: A
     softmax_groups: SoftmaxGroups | None = msgspec.field(default=None, name="rivalry")
     backbone_sha256: str | None = None  # Models with the same frozen backbone share its stored features.
-    feature_bytes_per_pixel: float = 0  # of the resized image, where they are large enough to count
+    feature_bytes_per_pixel: float = 0  # of the resized image
 
     @property
     def family(self) -> Family[A]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_convert, box_iou, generalized_box_iou, sigmoid_focal_loss
 
-from unidist.models.protocol import IGNORED, POSITIVE, Example
+from unidist.models.protocol import IGNORED, NEGATIVE, POSITIVE, Example
 
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0
 _BACKGROUND_WEIGHT = 0.1  # DETR's
@@ -46,7 +46,14 @@ def cheapest_matches(costs: Sequence[Tensor]) -> list[Match]:
     return [Match(*pairs) for pairs in on_device.split([pairs.shape[1] for pairs in solved], dim=1)]
 
 
-def set_loss(logits: Tensor, boxes: Tensor, example: Example, softmax_mask: Tensor | None, match: Match) -> Tensor:
+def set_loss(
+    logits: Tensor,
+    boxes: Tensor,
+    example: Example,
+    softmax_mask: Tensor | None,
+    match: Match,
+    excludes: Tensor | None = None,
+) -> Tensor:
     """Return one layer's class and box loss on one image.
 
     Args:
@@ -54,6 +61,7 @@ def set_loss(logits: Tensor, boxes: Tensor, example: Example, softmax_mask: Tens
         boxes: (Q, 4) centres and sizes, as fractions.
         example: with its boxes as fractions.
         softmax_mask: as for `grouped_logits`. Without it, the loss is RT-DETR's varifocal one.
+        excludes: (C, C), in place of a softmax: whether an object of one class is not of another, judged or not.
     """
     found, corners, classes = box_convert(boxes, "cxcywh", "xyxy"), example.corners, example.classes
     truth = box_convert(corners, "xyxy", "cxcywh")
@@ -62,7 +70,9 @@ def set_loss(logits: Tensor, boxes: Tensor, example: Example, softmax_mask: Tens
         roles = _background_roles(logits, found, example)
         # On the background only judged classes compete. Else raising any other class would pass for lowering them.
         competes = (roles != IGNORED).index_fill(0, queries, True)
-        roles[queries] = example.rules[classes[objects]]
+        rules = example.rules[:-1]
+        rules = rules if excludes is None else rules.masked_fill(excludes & (rules == IGNORED), NEGATIVE)
+        roles[queries] = rules[classes[objects]]
         counts = (corners.new_ones(len(corners)) if example.weights is None else example.weights)[objects]
         target = (roles == POSITIVE).float()
         if softmax_mask is None:

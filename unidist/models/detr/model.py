@@ -27,7 +27,7 @@ class Detr(Model):
     """`detector` is transformers' model, which this takes over."""
 
     architecture: DetrArchitecture
-    softmax_mask: Tensor | None  # see `grouped_logits`
+    excludes: Tensor  # (C, C): whether an object of one class is known not to be of another
 
     def __init__(
         self, architecture: DetrArchitecture, detector: Any, softmax_groups: SoftmaxGroups | None = None
@@ -127,6 +127,7 @@ class Detr(Model):
             "format": 2,
             "rivalry": msgspec.to_builtins(self.softmax_groups),
             "backbone_sha256": weights_sha256(self.network.backbone),
+            "feature_bytes_per_pixel": 2 * self.network.features_per_pixel,
         }
         theirs = json.loads(self.network.detector.config.to_json_string(use_diff=False))
         for key in (*ours, "_name_or_path", "label2id", "transformers_version"):
@@ -142,8 +143,7 @@ class Detr(Model):
 
     def _set_softmax_groups(self, softmax_groups: SoftmaxGroups | None) -> None:
         self.softmax_groups = softmax_groups or SoftmaxGroups.one_for(self.classes)
-        softmax_mask = torch.from_numpy(self.softmax_groups.competing()).float()
-        self.register_buffer("softmax_mask", softmax_mask if self.architecture.has_softmax else None, persistent=False)
+        self.register_buffer("excludes", torch.from_numpy(self.softmax_groups.competing()), persistent=False)
 
     def _neutral_rows(self, classes: int) -> Rows:
         """Return rows for the classifier that chooses queries, if there is one: each the mean of those that it has.
@@ -155,18 +155,21 @@ class Detr(Model):
 
     def _final(self, outputs: LayerOutputs) -> tuple[Tensor, Tensor]:
         corners = box_convert(outputs.boxes[-1], "cxcywh", "xyxy").clamp(0, 1)
-        return corners, grouped_logits(outputs.logits[-1], self.softmax_mask).unsqueeze(2)
+        mask = self.excludes.float() if self.architecture.has_softmax else None
+        with torch.autocast(corners.device.type, enabled=False):  # The odds would overflow in float16.
+            return corners, grouped_logits(outputs.logits[-1], mask).unsqueeze(2)
 
     def _losses(self, outputs: LayerOutputs, examples: Sequence[Example]) -> Tensor:
         """Return each image's class and box loss, (images, 2), summed over the layers."""
-        mask = None if self.softmax_mask is None else examples[0].with_coarse_exclusions(self.softmax_mask).T
+        excludes = examples[0].with_coarse_exclusions(self.excludes)
+        mask, negatives = (excludes.float().T, None) if self.architecture.has_softmax else (None, excludes)
         cases = [
             (example.with_coarse_logits(logits), boxes, example, mask)
             for of_layer in zip(outputs.logits.float(), outputs.boxes.float(), strict=True)
             for logits, boxes, example in zip(*of_layer, examples, strict=True)
         ]
         matches = cheapest_matches([matching_cost(*case) for case in cases])
-        losses = torch.stack([set_loss(*case, match) for case, match in zip(cases, matches, strict=True)])
+        losses = torch.stack([set_loss(*case, match, negatives) for case, match in zip(cases, matches, strict=True)])
         by_image = losses.unflatten(0, (-1, len(examples))).sum(dim=0)
         if edges := outputs.edges:
             for image, example in enumerate(examples):

@@ -52,6 +52,11 @@ class Network(nn.Module, ABC):
         """Raise the number of queries. The old ones stay."""
 
     @property
+    @abstractmethod
+    def features_per_pixel(self) -> float:
+        """How many numbers `encode` gives for each pixel."""
+
+    @property
     def backbone(self) -> list[nn.Module]:
         return [getattr(self.detector.model, part) for part in self.backbone_parts]
 
@@ -98,6 +103,10 @@ class OriginalNetwork(Network):
         for name, parameter in detector.model.backbone.named_parameters():
             parameter.requires_grad |= bool(re.search(r"stages\.[123]\.", name))
         detector.model.backbone.to(memory_format=torch.channels_last)
+
+    @property
+    def features_per_pixel(self) -> float:
+        return self.detector.config.d_model / (16 if self.detector.config.dilation else 32) ** 2
 
     def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
         body = self.detector.model
@@ -170,6 +179,10 @@ class RealTimeNetwork(Network):
         detector.class_embed = detector.model.decoder.class_embed
         detector.bbox_embed = detector.model.decoder.bbox_embed
         self.register_buffer("choosing_rows", None, persistent=False)
+
+    @property
+    def features_per_pixel(self) -> float:
+        return sum(self.detector.config.encoder_hidden_dim / stride**2 for stride in self.detector.config.feat_strides)
 
     def encode(self, pixels: Tensor, is_real: Tensor) -> list[Tensor]:
         body = self.detector.model
