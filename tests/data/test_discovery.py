@@ -122,6 +122,18 @@ def test_the_model_suits_the_data_and_the_hardware(cli, tmp_path, monkeypatch, n
     assert (train.family, train.model) == (family, model)
 
 
+@pytest.mark.parametrize(("box_side", "family"), [(0.02, "dense"), (0.2, None)])
+def test_a_gpu_gets_a_model_that_tiles_for_small_objects(cli, tmp_path, monkeypatch, box_side, family):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation: True)
+    for split in ("train", "val"):
+        picture(tmp_path / f"set/images/{split}/{split}.png", (1600, 1200))
+        write(tmp_path / f"set/labels/{split}/{split}.txt", f"0 0.5 0.5 {box_side} {box_side}")
+    write(tmp_path / "set/data.yaml", {"names": ["car"], "train": "images/train", "val": "images/val"})
+    cli("init", tmp_path / "set", "--output", tmp_path / "new.yaml")
+    assert load_config(locate(tmp_path / "new.yaml")).train.family == family
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_a_gpu_gets_the_mixed_precision_that_it_computes_in(cli, tmp_path, monkeypatch, precision):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)

@@ -12,7 +12,7 @@ from unidist.data.dataset import ReadOptions, read_datasets
 from unidist.data.formats.discovery import FoundSplit, find_splits
 from unidist.data.settings import DataConfig, SplitConfig
 from unidist.errors import InputError
-from unidist.models.choice import ModelChoice, choose_model
+from unidist.models.choice import ModelChoice, choose_model, has_gpu
 from unidist.storage import Location
 
 HOLDOUTS = {"val": 0.2, "test": 0.1}
@@ -62,7 +62,7 @@ def _train_section(datasets: Mapping[str, DataConfig]) -> str:
 
 
 def suggest_model(datasets: Mapping[str, DataConfig]) -> ModelChoice:
-    """Choose a model by the labels. Data sets that cannot be read are left for `unidist check` to report."""
+    """Choose a model by the labels and boxes. Data sets that cannot be read are left for `unidist check` to report."""
     # Validation splits are the quicker to read.
     samples = {
         name: DataConfig(
@@ -70,8 +70,8 @@ def suggest_model(datasets: Mapping[str, DataConfig]) -> ModelChoice:
         )
         for name, config in datasets.items()
     }
-    found, _ = read_datasets(samples, ReadOptions(images="none"))
-    return choose_model([label.name for dataset in found for label in dataset.labels])
+    found, _ = read_datasets(samples, ReadOptions(images="needed" if has_gpu() else "none"))
+    return choose_model([split for dataset in found for split in dataset.splits.values()])
 
 
 def _split_settings(split: SplitConfig, start: Location) -> object:
