@@ -68,6 +68,12 @@ def write_data(folder: Path) -> None:
     (folder / "boxes.json").write_text(json.dumps({"images": images, "categories": categories, "annotations": boxes}))
 
 
+def scenes(folder: str) -> TrainingSet:
+    config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
+    (dataset,), _ = read_datasets({"set": config}, ReadOptions())
+    return TrainingSet.of(Targets.of(dataset.splits["train"], range(len(THINGS))), class_aware=False)
+
+
 def make_job(folder: str, case: Case, output: str) -> TrainingJob:
     """With the paper's optimiser, sizes and frozen norms."""
     preset, micro_batch = ("small", 2) if case.device == "cpu" else ("full", case.batch)
@@ -75,10 +81,7 @@ def make_job(folder: str, case: Case, output: str) -> TrainingJob:
     settings = TrainConfig(preset=preset, schedule="2x", steps=steps, batch=case.batch, micro_batch=micro_batch)
     recipe = settings.recipe(images=IMAGES)
     recipe = replace(recipe, sizes=6, weights="random", learning_rate=1e-4, precision=case.precision)
-    config = DatasetConfig.model_validate({"train": {"annotations": "boxes.json"}}, context=locate(folder))
-    (dataset,), _ = read_datasets({"set": config}, ReadOptions())
-    training_set = TrainingSet.of(Targets.of(dataset.splits["train"], range(len(THINGS))), class_aware=False)
-    return TrainingJob(recipe, [training_set], len(THINGS), locate(output), loading=Loading(cache_bytes=10**9))
+    return TrainingJob(recipe, [scenes(folder)], len(THINGS), locate(output), loading=Loading(cache_bytes=10**9))
 
 
 class ForDetectron2(torch.nn.Module):

@@ -32,6 +32,7 @@ python3 -m pytest --noconftest tests/devices/test_cuda.py
 for precision in float32 bfloat16; do
     python3 -m benchmarks.throughput images --device "$UNIDIST_TEST_DEVICE" --precision $precision
 done
+[ "$UNIDIST_TEST_DEVICE" = cpu ] || python3 -m benchmarks.gpu images dense detr rt_detr_v2 cascade_rcnn
 """
 
 Versions = dict[str, str | None]  # by package; None if any will do
